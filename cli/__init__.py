@@ -1,0 +1,1 @@
+"""The three commands, and the launcher behind demo and simulate."""

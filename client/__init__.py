@@ -1,0 +1,1 @@
+"""The hospital: message handlers, site state and the outbound gate."""

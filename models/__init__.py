@@ -1,0 +1,1 @@
+"""Networks, and all else that prediction needs of them."""

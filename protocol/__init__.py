@@ -1,0 +1,1 @@
+"""What the server and the centres agree on: settings, payloads and stored formats."""

@@ -1,0 +1,58 @@
+"""Named arrays, the one form in which weights and method state are sent and stored."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+# Each name's shape and NumPy kind of type ("f", "i", "u").
+Layout = dict[str, tuple[tuple[int, ...], str]]
+
+
+def pack(arrays: Mapping[str, Array]) -> bytes:
+    """One block of bytes with its layout in front, which Flower moves far faster than many tensors."""
+    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
+
+
+def unpack(packed: bytes) -> Arrays:
+    """The arrays in order of name. Raises ValueError if the bytes are cut short or are something else."""
+    try:
+        return dict(sorted(safetensors.numpy.load(packed).items()))
+    except (SafetensorError, KeyError) as error:
+        raise ValueError("not a whole block of arrays") from error
+
+
+def with_precision(arrays: Mapping[str, Array], dtype: str) -> Arrays:
+    """Floating-point arrays as `dtype`, except any that it cannot hold. Integers stay integers."""
+    limit = np.finfo(dtype).max
+
+    def converts(array: Array) -> bool:
+        if array.dtype.kind != "f" or array.dtype == dtype:
+            return False
+        return array.dtype.itemsize < limit.itemsize or bool(np.abs(array).max(initial=0) <= limit)
+
+    return {name: array.astype(dtype) if converts(array) else array for name, array in arrays.items()}
+
+
+def layout_of(arrays: Mapping[str, Array]) -> Layout:
+    return {name: (array.shape, array.dtype.kind) for name, array in arrays.items()}
+
+
+def all_finite(arrays: Mapping[str, Array]) -> bool:
+    return all(np.isfinite(array).all() for array in arrays.values())
+
+
+def nest(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
+    """Put a group of arrays under `prefix/`, so that several groups can travel together."""
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def group(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
+    """The arrays that `nest` put under `prefix`; empty if there are none."""
+    start = f"{prefix}/"
+    return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}

@@ -1,0 +1,26 @@
+"""The base of all settings, payloads and stored records, and the names that they share."""
+
+from importlib.metadata import version
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, StringConstraints
+
+# These become folder names, so they can hold no separator and cannot be "..".
+Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,63}$")]
+Fingerprint = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
+
+ModelName = Literal["network", "signature", "shared_signature", "fusion", "clinical"]
+Split = Literal["train", "test"]
+
+# The clinical model uses no network, so its rows name this method.
+NO_METHOD = "none"
+
+
+class Record(BaseModel):
+    """Frozen, with no unknown key and no NaN or infinity."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def fedmed_version() -> str:
+    return version("fedmed")

@@ -1,0 +1,26 @@
+"""Errors that a user can mend, and the fixed codes that stand for them outside the hospital."""
+
+from enum import StrEnum
+
+
+class ErrorCode(StrEnum):
+    """All that the server ever learns about a failure at a centre."""
+
+    INTERNAL = "internal"
+    BAD_REQUEST = "bad_request"
+    VERSION = "version"
+    POLICY = "policy"
+    COHORT = "cohort"
+    DATA_CHANGED = "data_changed"
+    PRETRAINED_WEIGHTS = "pretrained_weights"
+    CHECKPOINT_LOST = "checkpoint_lost"
+    DISK = "disk"
+    MEMORY = "memory"
+
+
+class FedmedError(Exception):
+    """Shown as one message with no traceback. It names the file, row or key, and the mend."""
+
+    def __init__(self, message: str, code: ErrorCode = ErrorCode.INTERNAL) -> None:
+        super().__init__(message)
+        self.code = code

@@ -1,0 +1,54 @@
+"""Atomic writing, and CSV in which text stays text."""
+
+import csv
+import io
+import os
+import secrets
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from fedmed.protocol.errors import ErrorCode, FedmedError
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_atomically(path: Path, content: bytes | str, *, private: bool = False) -> None:
+    """Replace `path` whole or not at all. A private file is readable by its owner alone."""
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        mode = 0o600 if private else 0o666
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            try:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise write_error(path, error) from error
+
+
+def write_error(path: Path, error: OSError) -> FedmedError:
+    return FedmedError(
+        f"Cannot write {path}: {error.strerror}. Free some space or mend the folder's permissions, "
+        "then run the same command again; finished work is kept.",
+        ErrorCode.DISK,
+    )
+
+
+def spreadsheet_cell(value: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return value
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write UTF-8 CSV atomically. Floats keep full precision, and None is an empty cell."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    for row in (header, *rows):
+        writer.writerow([spreadsheet_cell(value) for value in row])
+    write_atomically(path, text.getvalue())

@@ -1,0 +1,56 @@
+"""Where things lie in the server's folder and in a centre's kit."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class ServerFolder:
+    root: Path
+
+    @property
+    def study_file(self) -> Path:
+        return self.root / "study.toml"
+
+    @property
+    def status_file(self) -> Path:
+        return self.root / "status.json"
+
+    def outputs(self, study_name: str) -> Path:
+        """Where a study's results go unless the operator names a folder."""
+        return self.root / "studies" / study_name
+
+    def work(self, study_name: str) -> Path:
+        return self.root / "work" / study_name
+
+
+@dataclass(frozen=True)
+class KitFolder:
+    root: Path
+
+    @property
+    def study_file(self) -> Path:
+        """The coordinator's study as handed over, which `prepare` checks the table against."""
+        return self.root / "study.toml"
+
+    @property
+    def policy_file(self) -> Path:
+        return self.root / "policy.toml"
+
+    @property
+    def cohort(self) -> Path:
+        return self.root / "cohort"
+
+    @property
+    def splits(self) -> Path:
+        return self.root / "splits"
+
+    @property
+    def audit(self) -> Path:
+        return self.root / "audit"
+
+    def outputs(self, study_name: str) -> Path:
+        return self.root / "studies" / study_name
+
+    def work(self, study_name: str) -> Path:
+        return self.root / "work" / study_name

@@ -1,0 +1,170 @@
+"""The study's common settings. Each method's own table is validated by the strategies' registry."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from fedmed.protocol.base import NO_METHOD, ModelName, Name, Record
+
+Rounds = Annotated[int, Field(ge=1, le=10_000)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class ImageSettings(Record):
+    """How a slice's ROI becomes a sample."""
+
+    size: int = Field(224, ge=32, le=1024)
+    window: tuple[float, float] | None = None
+    margin: int = Field(2, ge=0)
+    max_slices: PositiveInt | None = None
+    neighbours: bool = False
+
+    @model_validator(mode="after")
+    def _window_ascends(self) -> Self:
+        if self.window and self.window[0] >= self.window[1]:
+            raise ValueError("window is [lowest HU, highest HU], such as [-1000, 400], not level and width")
+        return self
+
+
+class TrainingSettings(Record):
+    """The `[training]` table. A method's own table can override each key."""
+
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    learning_rate: PositiveFloat = 1e-3
+    weight_decay: float = Field(1e-4, ge=0)
+    momentum: Share = 0.0
+    schedule: Literal["constant", "cosine"] = "constant"
+    batch_size: int = Field(32, ge=2)
+    local_epochs: int = Field(1, ge=1, le=1000)
+    augment: bool = True
+    test_views: Literal[1, 2, 4, 8] = 1
+    loss: Literal["cross_entropy", "focal"] = "cross_entropy"
+    focal_gamma: float = Field(2.0, ge=0)
+    server_momentum: Share = 0.0
+    wire_precision: Literal["float32", "float16"] = "float32"
+    backbone_weights: str = "timm/resnet18.a1_in1k"
+
+
+class FederationSettings(Record):
+    """Who must answer, and how soon. Without a quorum every centre is required."""
+
+    quorum: PositiveInt | None = None
+    deadline_seconds: PositiveFloat = 3600
+
+
+class OutcomeSettings(Record):
+    negative: str = "0"
+    positive: str = "1"
+    time_unit: str = "months"
+    horizon: PositiveFloat | None = None
+
+    @model_validator(mode="after")
+    def _classes_differ(self) -> Self:
+        if self.negative.strip().casefold() == self.positive.strip().casefold():
+            raise ValueError("negative and positive must be two different class names")
+        return self
+
+
+class VariableSettings(Record):
+    """A `[clinical.NAME]` table: levels for a category, or a unit and plausible range for a number."""
+
+    levels: tuple[str, ...] | None = None
+    unit: str | None = None
+    range: tuple[float, float] | None = None
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.levels is not None and self.range is not None:
+            raise ValueError("give levels or a range, not both")
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("range is [lowest, highest]")
+        return self
+
+
+class ClinicalSettings(Record):
+    variables: tuple[str, ...] = ()
+    model: Literal["logistic", "tree"] = "logistic"
+    details: dict[str, VariableSettings] = Field(default_factory=dict)
+
+    def about(self, variable: str) -> VariableSettings:
+        return self.details.get(variable, VariableSettings())
+
+
+class SubgroupSettings(Record):
+    """A column to stratify by: its levels, or below and from each cut when it is a number."""
+
+    variable: str
+    cuts: tuple[float, ...] = ()
+
+
+class AnalysisSettings(Record):
+    """What is fixed before training. `Study.primary` and `Study.comparator` fill in the defaults."""
+
+    primary_method: Name | None = None
+    primary_model: ModelName | None = None
+    comparator_method: Name | None = None
+    comparator_model: ModelName | None = None
+    cross_center_methods: tuple[Name, ...] | None = None
+    subgroups: tuple[SubgroupSettings, ...] = ()
+    nri_cuts: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = (0.2, 0.6)
+
+
+class SignatureSettings(Record):
+    features: PositiveInt = 200
+    hidden_units: int = Field(100, ge=1, le=2000)
+    ensemble: int = Field(15, ge=1, le=200)
+    folds: int = Field(5, ge=2, le=20)
+    calibration_share: float = Field(0.0, ge=0, le=0.5)
+
+
+class Study(Record):
+    """A whole study. `study_file.read_study` applies the preset and the overrides before making one."""
+
+    name: Name
+    methods: tuple[Name, ...] = Field(min_length=1)
+    preset: Literal["default", "paper"] = "default"
+    rounds: Rounds = 20
+    seed: int = 4000
+    test_fraction: float = Field(0.4, gt=0, lt=1)
+    split_seed: int = 0
+    repeats: int = Field(1, ge=1, le=100)
+    external: tuple[Name, ...] = ()
+    image: ImageSettings = ImageSettings()
+    training: TrainingSettings = TrainingSettings()
+    federation: FederationSettings = FederationSettings()
+    outcome: OutcomeSettings = OutcomeSettings()
+    clinical: ClinicalSettings = ClinicalSettings()
+    signature: SignatureSettings = SignatureSettings()
+    analysis: AnalysisSettings = AnalysisSettings()
+    # Each method's settings in full, with the preset and `[training]` applied.
+    method_settings: dict[Name, dict[str, Any]] = Field(default_factory=dict)
+
+    @property
+    def primary(self) -> tuple[str, ModelName]:
+        """Method and model. By default the last method, with fusion if there are clinical variables."""
+        model = self.analysis.primary_model or ("fusion" if self.clinical.variables else "signature")
+        return _scored_as(self.analysis.primary_method or self.methods[-1], model)
+
+    @property
+    def comparator(self) -> tuple[str, ModelName]:
+        """By default the clinical model, or else the first other method, or else the plain network."""
+        method, model = self.analysis.comparator_method, self.analysis.comparator_model
+        primary_method, primary_model = self.primary
+        if method or model:
+            return _scored_as(method or primary_method, model or primary_model)
+        if self.clinical.variables and primary_model != "clinical":
+            return _scored_as(primary_method, "clinical")
+        others = [other for other in self.methods if other != primary_method]
+        if others and primary_model != "clinical":
+            return others[0], primary_model
+        return self.methods[0], "signature" if primary_model == "network" else "network"
+
+    @property
+    def cross_center_methods(self) -> tuple[str, ...]:
+        """The methods whose models are passed on to the other centres."""
+        chosen = self.analysis.cross_center_methods
+        return (self.analysis.primary_method or self.methods[-1],) if chosen is None else chosen
+
+
+def _scored_as(method: str, model: ModelName) -> tuple[str, ModelName]:
+    return (NO_METHOD if model == "clinical" else method), model

@@ -1,0 +1,1 @@
+"""Starting and supervising Flower, and the keys that it needs."""

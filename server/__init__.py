@@ -1,0 +1,1 @@
+"""The study's course: rounds, quorum, checkpoints and the event log."""

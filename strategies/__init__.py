@@ -1,0 +1,1 @@
+"""One folder per method: its settings, local training and aggregation."""

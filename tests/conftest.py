@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
+os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
+# The tests run in parallel, one per core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    folder = os.environ.get("FEDMED_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("FEDMED_REFERENCE_DATA does not name the folder of reference data")
+    return Path(folder)
