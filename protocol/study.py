@@ -41,6 +41,7 @@ class TrainingSettings(Record):
     loss: Literal["cross_entropy", "focal"] = "cross_entropy"
     focal_gamma: float = Field(2.0, ge=0)
     server_momentum: Share = 0.0
+    mixed_precision: bool = True
     wire_precision: Literal["float32", "float16"] = "float32"
     backbone_weights: str = "timm/resnet18.a1_in1k"
 

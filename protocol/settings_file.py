@@ -1,0 +1,81 @@
+"""TOML files that people edit, and errors that name the key and the mend."""
+
+import difflib
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from fedmed.protocol.errors import FedmedError
+
+M = TypeVar("M", bound=BaseModel)
+
+MAX_BYTES = 1 << 20
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise FedmedError(f"{path} is over the limit of 1 MB for a settings file. Is it the right file?")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise FedmedError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise FedmedError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise FedmedError(f"{path} is not valid TOML: {error}.") from error
+
+
+def validate(
+    model: type[M], values: Mapping[str, Any], source: str, *, table: str = "", also_known: Iterable[str] = ()
+) -> M:
+    """`values` as a `model`, or one error with every problem. `table` is where they stand in the file."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problems = [_explain(problem, model, table, also_known) for problem in error.errors()]
+        separator = "\n  " if len(problems) > 1 else " "
+        raise FedmedError(separator.join([f"{source}:", *problems])) from error
+
+
+def _explain(problem: ErrorDetails, model: type[BaseModel], table: str, also_known: Iterable[str]) -> str:
+    path = [part for part in problem["loc"] if isinstance(part, str)]
+    # A [clinical.NAME] table is held under "details", which the user never types.
+    key = ".".join(part for part in (table, *path) if part not in ("", "details"))
+    if problem["type"] == "extra_forbidden":
+        return f"unknown key '{key}'. {_suggest(path, model, also_known)}"
+    if problem["type"] == "missing":
+        return f"'{key}' is missing or incomplete."
+    if problem["type"] == "string_pattern_mismatch":
+        return f"'{key}' may hold up to 64 letters, digits, '.', '_' and '-', not {problem['input']!r}."
+    if problem["type"] == "tuple_type":
+        return f"'{key}' must be a list in square brackets, not {problem['input']!r}."
+    if problem["type"] == "value_error":
+        return f"{key}: {problem['ctx']['error']}."
+    return f"'{key}': {problem['msg']}, not {problem['input']!r}."
+
+
+def _suggest(path: list[str], model: type[BaseModel], also_known: Iterable[str]) -> str:
+    holder = model
+    for part in path[:-1]:
+        if field := holder.model_fields.get(part):
+            holder = _model_in(field.annotation) or holder
+    known = [*holder.model_fields, *(also_known if holder is model else ())]
+    homes = [
+        name
+        for name, field in model.model_fields.items()
+        if (inner := _model_in(field.annotation)) and path[-1] in inner.model_fields
+    ]
+    if holder is not model and path[-1] in model.model_fields:
+        return "It belongs at the top of the file, above the first [table]."
+    if homes:
+        return f"It belongs under [{homes[0]}]."
+    return f"Did you mean '{difflib.get_close_matches(path[-1].lower(), known, n=1, cutoff=0)[0]}'?"
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    candidates = (annotation, *get_args(annotation))
+    return next((c for c in candidates if isinstance(c, type) and issubclass(c, BaseModel)), None)

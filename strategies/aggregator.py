@@ -1,0 +1,78 @@
+"""The server's side of a method, on NumPy arrays. `flower.MethodStrategy` runs it as a Flower Strategy."""
+
+from collections.abc import Mapping, Sequence
+from typing import Generic
+
+import numpy as np
+
+from fedmed.models.network import weights_of
+from fedmed.protocol.arrays import Arrays, Layout, group, layout_of, nest
+from fedmed.protocol.exhibits import Exhibits
+from fedmed.strategies.run import Run, S, SyntheticImages, Update
+
+
+class Aggregator(Generic[S]):
+    """As it stands it is FedAvg's: the mean weighted by training samples, with optional server momentum."""
+
+    def __init__(self, run: Run[S], centers: Sequence[str]) -> None:
+        """`centers` are those that train, in roster order."""
+        self.run = run
+        self.settings = run.settings
+        self.centers = tuple(centers)
+        network = run.initial_network()
+        self.shared = weights_of(network)
+        self.parameter_names = frozenset(name for name, _ in network.named_parameters())
+        self.velocity: Arrays = {}
+
+    def take_synthetic_images(self, released: Mapping[str, SyntheticImages]) -> None:
+        """For a method whose centres send them: called before any round, also on resuming."""
+        raise NotImplementedError
+
+    def download(self, center: str) -> Arrays:
+        """What a centre gets before a round, and after the last one."""
+        return self.shared_download()
+
+    def shared_download(self) -> Arrays:
+        """What an external centre gets."""
+        return nest("shared", self.shared)
+
+    def upload_layout(self, center: str, round_number: int) -> Layout:
+        """An update with any other names or shapes never reaches `aggregate`."""
+        return layout_of(nest("weights", self.shared))
+
+    def aggregate(self, round_number: int, updates: Mapping[str, Update]) -> Exhibits:
+        """`updates` are checked, finite and in roster order. An absent centre has none."""
+        self.move_to(self.average(updates))
+        return Exhibits()
+
+    def average(self, updates: Mapping[str, Update], *, equally: bool = False) -> Arrays:
+        return weighted_mean(
+            [group("weights", update.arrays) for update in updates.values()],
+            [1 if equally else update.samples for update in updates.values()],
+        )
+
+    def move_to(self, target: Arrays) -> None:
+        """Server momentum, on parameters only: it could take a BatchNorm variance below zero."""
+        momentum = self.settings.server_momentum
+        for name, value in target.items():
+            if momentum and name in self.parameter_names:
+                self.velocity[name] = momentum * self.velocity.get(name, 0) + (value - self.shared[name])
+                value = self.shared[name] + self.velocity[name]
+            self.shared[name] = value
+
+    def state(self) -> Arrays:
+        """The server's checkpoint."""
+        return nest("shared", self.shared) | nest("velocity", self.velocity)
+
+    def restore(self, state: Arrays) -> None:
+        self.shared, self.velocity = group("shared", state), group("velocity", state)
+
+
+def weighted_mean(models: Sequence[Arrays], weights: Sequence[float]) -> Arrays:
+    """Summed in the order given, so that it repeats exactly. Integer buffers stay integers."""
+    shares = [float(weight / sum(weights)) for weight in weights]
+    mean = {}
+    for name, first in models[0].items():
+        total = sum(share * model[name] for share, model in zip(shares, models, strict=True))
+        mean[name] = np.asarray(total if first.dtype.kind == "f" else np.rint(total), first.dtype)
+    return mean

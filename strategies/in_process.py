@@ -1,0 +1,36 @@
+"""A method's rounds in one process, with no Flower: for checking its maths and for timing it on a GPU."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+
+from fedmed.cohort.samples import Samples
+from fedmed.models.network import Network
+from fedmed.protocol.exhibits import Exhibits
+from fedmed.protocol.study import Study
+from fedmed.strategies.registry import find_method, settings_of
+from fedmed.strategies.run import Run
+
+
+class Rounds:
+    def __init__(
+        self, study: Study, method: str, training: Mapping[str, Samples], device: torch.device, cache: Path
+    ) -> None:
+        run, sides = Run(study, method, settings_of(study, method)), find_method(method)
+        self.settings = run.settings
+        self.aggregator = sides.new_aggregator(run, list(training))
+        self.trainers = {
+            center: sides.new_trainer(run, center, samples, device, cache / center)
+            for center, samples in training.items()
+        }
+        if run.settings.sends_synthetic_images:
+            self.aggregator.take_synthetic_images({c: t.synthetic_images() for c, t in self.trainers.items()})
+
+    def play(self, round_number: int) -> Exhibits:
+        download = self.aggregator.download
+        updates = {c: trainer.train(round_number, download(c)) for c, trainer in self.trainers.items()}
+        return self.aggregator.aggregate(round_number, updates)
+
+    def final_network(self, center: str) -> Network:
+        return self.trainers[center].final_network(self.aggregator.download(center))

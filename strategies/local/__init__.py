@@ -1,0 +1,14 @@
+"""No sharing: the yardstick for whether federating helped."""
+
+from fedmed.strategies.registry import Method
+from fedmed.strategies.settings import MethodSettings
+
+
+class LocalSettings(MethodSettings):
+    title = "Local"
+    summary = "Each centre trained on its own patients alone."
+    sends_weights = False
+    has_shared_network = False
+
+
+METHOD = Method(LocalSettings, f"{__name__}.sides:LocalTrainer", f"{__name__}.sides:LocalAggregator")

@@ -1,0 +1,95 @@
+"""Reading a study file: the preset, the overrides, each method's table, and errors that say the mend."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fedmed.protocol.base import NO_METHOD
+from fedmed.protocol.errors import FedmedError
+from fedmed.protocol.settings_file import read_toml, validate
+from fedmed.protocol.study import Study
+from fedmed.strategies.registry import METHODS, find_method
+
+PAPER_TRAINING = {
+    "optimizer": "sgd",
+    "learning_rate": 1e-4,
+    "weight_decay": 1e-4,
+    "momentum": 0.0,
+    "schedule": "constant",
+    "batch_size": 32,
+    "local_epochs": 1,
+    "augment": False,
+    "test_views": 1,
+    "server_momentum": 0.9,
+    "rounds": 20,
+}
+
+
+def read_study(
+    path: Path, *, methods: Iterable[str] | None = None, rounds: int | None = None, seed: int | None = None
+) -> Study:
+    """The study in a TOML file, with the command line's overrides."""
+    table = read_toml(path)
+    if methods is not None:
+        table["methods"] = list(methods)
+    if seed is not None:
+        table["seed"] = seed
+    if rounds is not None:
+        table["rounds"] = rounds
+        for name in METHODS:
+            if isinstance(table.get(name), dict):
+                table[name].pop("rounds", None)
+    return parse_study(table, str(path))
+
+
+def parse_study(table: Mapping[str, Any], source: str = "The study") -> Study:
+    """A study from the keys of its file. A method's table beats `[training]`, which beats the preset."""
+    common = {key: value for key, value in table.items() if key not in METHODS}
+    if isinstance(clinical := common.get("clinical"), dict):
+        details = {key: value for key, value in clinical.items() if isinstance(value, dict)}
+        common["clinical"] = {key: clinical[key] for key in clinical if key not in details} | {
+            "details": details
+        }
+    study = validate(Study, common, source, also_known=METHODS)
+    _check_methods(study, source)
+
+    chosen = study.training.model_dump(exclude_unset=True) | study.model_dump(
+        include={"rounds"}, exclude_unset=True
+    )
+    resolved = {}
+    # The table of a method that is not run today is checked too, so that a slip in it does not lie in wait.
+    for name in (name for name in METHODS if name in study.methods or name in table):
+        own, settings = table.get(name, {}), find_method(name).settings
+        if not isinstance(own, dict):
+            raise FedmedError(f"{source}: {name} must be a table of settings, headed [{name}].")
+        preset = PAPER_TRAINING | settings.paper if study.preset == "paper" else {}
+        resolved[name] = validate(settings, preset | chosen | own, source, table=name).model_dump(mode="json")
+    return study.model_copy(update={"method_settings": {name: resolved[name] for name in study.methods}})
+
+
+def _check_methods(study: Study, source: str) -> None:
+    for name in study.methods:
+        if name not in METHODS:
+            near = difflib.get_close_matches(name.lower(), METHODS, n=1)
+            hint = f"Did you mean '{near[0]}'?" if near else f"Choose from {', '.join(METHODS)}."
+            raise FedmedError(f"{source}: there is no method '{name}'. {hint}")
+        if study.methods.count(name) > 1:
+            raise FedmedError(f"{source}: methods names '{name}' twice.")
+    for name in (study.primary[0], study.comparator[0], *study.cross_center_methods):
+        if name not in (*study.methods, NO_METHOD):
+            raise FedmedError(f"{source}: [analysis] names the method '{name}', which is not among methods.")
+    for method, model in (study.primary, study.comparator):
+        if model in ("fusion", "clinical") and not study.clinical.variables:
+            raise FedmedError(
+                f"{source}: [analysis] names the {model} model, which needs [clinical] variables."
+            )
+        if model == "shared_signature" and not find_method(method).settings.has_shared_network:
+            raise FedmedError(f"{source}: '{method}' has no shared network, so it has no shared_signature.")
+    if study.primary == study.comparator:
+        raise FedmedError(
+            f"{source}: [analysis] compares the primary model with itself. Name another comparator."
+        )
+    described = {*study.clinical.variables, *(subgroup.variable for subgroup in study.analysis.subgroups)}
+    for variable in study.clinical.details.keys() - described:
+        raise FedmedError(f"{source}: [clinical.{variable}] describes a column that variables does not name.")
