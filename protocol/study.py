@@ -130,6 +130,7 @@ class Study(Record):
     split_seed: int = 0
     repeats: int = Field(1, ge=1, le=100)
     external: tuple[Name, ...] = ()
+    synthetic_data: bool = False  # the report then says that no real patient is behind it
     image: ImageSettings = ImageSettings()
     training: TrainingSettings = TrainingSettings()
     federation: FederationSettings = FederationSettings()

@@ -1,0 +1,95 @@
+"""All that the server keeps of a finished study. The report is made from this alone."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ConfigDict
+
+from fedmed.protocol.base import Fingerprint, Name, Record
+from fedmed.protocol.exhibits import Exhibits
+from fedmed.protocol.statistics import CenterStatistics, FeatureAgreement, PatientTable, Performance
+from fedmed.protocol.stored import read_record
+from fedmed.protocol.study import Study
+
+RESULTS_FILE = "results.json"
+
+
+class CenterInfo(Record):
+    name: Name
+    external: bool = False
+    version: str | None = None  # None for a centre that never answered
+    device: str | None = None
+    minimum_group: int | None = None
+
+
+class RoundRecord(Record):
+    round: int
+    seconds: float
+    bytes_down: int
+    bytes_up: int
+    metrics: dict[Name, dict[str, float]]  # by centre that took part; always holds "loss"
+    absent: dict[Name, str] = {}  # by centre, the reason in words
+    exhibits: Exhibits = Exhibits()
+
+
+class SyntheticSheet(Record):
+    """What one centre released. `png` shows the first images in a row per class, negative on top."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    center: Name
+    released: int
+    dropped: int
+    png: bytes | None = None
+    refusal: str | None = None  # why the centre released none
+
+
+class Training(Record):
+    method: Name
+    repeat: int
+    fingerprint: Fingerprint
+    rounds: tuple[RoundRecord, ...] = ()
+    synthetic: tuple[SyntheticSheet, ...] = ()
+
+
+class CenterResults(Record):
+    """One centre's own models on its own patients. An external centre's are the shared models."""
+
+    center: Name
+    repeat: int
+    patients: PatientTable
+    statistics: CenterStatistics
+
+
+class Visit(Record):
+    """The models of centre `owner`, unchanged, on the test patients of centre `host`."""
+
+    method: Name
+    owner: Name
+    host: Name
+    performance: tuple[Performance, ...]
+
+
+class Agreement(Record):
+    method: Name
+    host: Name
+    features: FeatureAgreement
+
+
+class StudyResults(Record):
+    format: Literal[1] = 1
+    study: Study
+    finished: datetime
+    versions: dict[str, str]  # of the server's main packages
+    centers: tuple[CenterInfo, ...]  # in roster order
+    trainings: tuple[Training, ...]
+    results: tuple[CenterResults, ...]
+    # Models travel between centres for the first repeat only.
+    visits: tuple[Visit, ...] = ()
+    agreements: tuple[Agreement, ...] = ()
+    notes: tuple[str, ...] = ()  # sentences on what is missing and why, such as a model that stayed at home
+
+
+def read_results(folder: Path) -> StudyResults:
+    return read_record(StudyResults, folder / RESULTS_FILE)
