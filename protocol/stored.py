@@ -1,0 +1,60 @@
+"""Records on disk: JSON, alone or beside arrays, each with the version of its format."""
+
+import json
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from fedmed.protocol.arrays import Arrays, pack, unpack
+from fedmed.protocol.base import Record
+from fedmed.protocol.errors import FedmedError
+from fedmed.protocol.files import write_atomically
+
+R = TypeVar("R", bound=Record)
+
+_RECORD = "record.json"
+
+
+class DamagedFile(FedmedError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is damaged or cut short.")
+
+
+def write_record(path: Path, record: Record) -> None:
+    write_atomically(path, record.model_dump_json(indent=1))
+
+
+def read_record(kind: type[R], path: Path) -> R:
+    try:
+        return _parse(kind, _read(path), path)
+    except ValueError as error:
+        raise DamagedFile(path) from error
+
+
+def write_checkpoint(path: Path, record: Record, arrays: Arrays) -> None:
+    """One safetensors file, so that a record and its arrays are replaced together."""
+    text = np.frombuffer(record.model_dump_json().encode(), np.uint8)
+    write_atomically(path, pack(arrays | {_RECORD: text}))
+
+
+def read_checkpoint(kind: type[R], path: Path) -> tuple[R, Arrays]:
+    try:
+        arrays = unpack(_read(path))
+        return _parse(kind, arrays.pop(_RECORD).tobytes(), path), arrays
+    except (ValueError, KeyError) as error:
+        raise DamagedFile(path) from error
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise FedmedError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _parse(kind: type[R], text: bytes, path: Path) -> R:
+    match json.loads(text):
+        case {"format": int(found)} if found > kind.model_fields["format"].default:
+            raise FedmedError(f"{path} was written by a newer fedmed (format {found}). Upgrade to open it.")
+    return kind.model_validate_json(text)
