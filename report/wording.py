@@ -1,0 +1,53 @@
+"""Names, lists and counts as they read in a sentence."""
+
+from collections.abc import Iterable
+from itertools import groupby
+
+from fedmed.protocol.base import NO_METHOD, ModelName
+from fedmed.strategies.registry import find_method
+
+# One scored model: the method that trained its network, and the kind of model.
+Model = tuple[str, ModelName]
+
+MODEL_TITLES: dict[ModelName, str] = {
+    "network": "network",
+    "signature": "signature",
+    "shared_signature": "shared signature",
+    "fusion": "fusion",
+    "clinical": "clinical model",
+}
+
+
+def method_title(method: str) -> str:
+    return find_method(method).settings.title
+
+
+def model_title(model: Model) -> str:
+    method, kind = model
+    if method == NO_METHOD:
+        return MODEL_TITLES[kind].capitalize()
+    return f"{method_title(method)} {MODEL_TITLES[kind]}"
+
+
+def the_model(model: Model) -> str:
+    """For the middle of a sentence: "the PFLS fusion model", "the clinical model"."""
+    method, kind = model
+    if method == NO_METHOD:
+        return f"the {MODEL_TITLES[kind]}"
+    return f"the {model_title(model)}{' model' if kind == 'fusion' else ''}"
+
+
+def listing(items: Iterable[str]) -> str:
+    *first, last = list(items) or ["none"]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def spans(numbers: Iterable[int]) -> str:
+    """Ascending numbers, with each unbroken run shortened: "2 to 5, 9"."""
+    runs = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    members = [[number for _, number in run] for _, run in runs]
+    return ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in members)
