@@ -1,0 +1,298 @@
+"""The aggregates that leave a hospital. A missing number is None, and the nearest `note` says why."""
+
+from enum import StrEnum
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from fedmed.protocol.base import ModelName, Name, Record, Split
+
+# The yardstick for whether federating helped.
+LOCAL_METHOD = "local"
+
+ROC_GRID = tuple(step / 100 for step in range(101))  # false-positive rates
+DECISION_GRID = tuple(step / 20 for step in range(1, 20))  # risk thresholds
+MAX_TEXT = 200
+MAX_LEVELS = 30
+MAX_TIMES = 25
+MAX_HEATMAP = 100
+MAX_ROWS = 2000
+
+Text = Annotated[str, StringConstraints(max_length=MAX_TEXT)]
+Count = Annotated[int, Field(ge=0, le=10**9)]
+Unit = Annotated[float, Field(ge=0, le=1)]
+Number = Annotated[float, Field(ge=-1e100, le=1e100)]
+Spread = Annotated[float, Field(ge=0, le=1e100)]
+Correlation = Annotated[float, Field(ge=-1, le=1)]
+RocCurve = Annotated[tuple[Unit, ...], Field(min_length=len(ROC_GRID), max_length=len(ROC_GRID))]
+NetBenefit = Annotated[
+    tuple[Number, ...], Field(min_length=len(DECISION_GRID), max_length=len(DECISION_GRID))
+]
+RateName = Literal["sensitivity", "specificity", "accuracy", "ppv", "npv"]
+
+
+class Note(StrEnum):
+    """Why a number is missing, in words fit for a table's cell."""
+
+    WITHHELD = "withheld"
+    NO_PATIENTS = "not estimable: no patients"
+    TOO_FEW = "not estimable: too few patients"
+    ONE_CLASS = "not estimable: one class"
+    ONE_GROUP = "not estimable: one group"
+    NO_VARIATION = "not estimable: no variation"
+    NO_EVENTS = "not estimable: no events"
+    SEPARATION = "not estimable: complete separation"
+    NEEDS_CUTS = "not estimable: the subgroup needs cuts"
+
+
+class Group(Record):
+    """The patients behind one row or curve. The hospital's gate checks every Group in a payload."""
+
+    patients: Count | None  # None when withheld
+    note: Note | None = None
+
+
+class Estimate(Record):
+    """A value with its 95% interval and two-sided p. With a note, the value may stand alone."""
+
+    value: Number | None = None
+    low: Number | None = None
+    high: Number | None = None
+    standard_error: Spread | None = None  # of the logarithm, for a hazard ratio
+    p: Unit | None = None
+    note: Note | None = None
+
+
+class Rate(Record):
+    """`count` of `total`, with Wilson's 95% interval."""
+
+    count: Count
+    total: Annotated[Count, Field(gt=0)]
+    low: Unit
+    high: Unit
+
+    @property
+    def value(self) -> float:
+        return self.count / self.total
+
+
+class CalibrationBin(Group):
+    predicted: Unit  # the mean score
+    observed: Rate
+
+
+class Calibration(Record):
+    brier: Unit
+    intercept: Estimate  # calibration in the large; 0 is ideal
+    slope: Estimate  # 1 is ideal; its p tests against 1
+    bins: tuple[CalibrationBin, ...] = Field(max_length=10)
+
+
+class DecisionCurve(Record):
+    """Net benefit at each threshold of DECISION_GRID. Treating nobody gives zero."""
+
+    model: NetBenefit
+    treat_all: NetBenefit
+
+
+class Discrimination(Group):
+    """The AUC with DeLong's variance and 95% interval."""
+
+    positives: Count | None = None
+    auc: Unit | None = None
+    auc_low: Unit | None = None
+    auc_high: Unit | None = None
+    auc_variance: Unit | None = None
+    roc: RocCurve | None = None  # sensitivity at each rate of ROC_GRID
+
+
+class Performance(Discrimination):
+    method: Name
+    model: ModelName
+    split: Split
+    # A rate with no patient in its denominator is not estimable, and is left out.
+    rates: dict[RateName, Rate] = {}
+    calibration: Calibration | None = None  # this and the next on test patients only
+    decision: DecisionCurve | None = None
+
+    def _rate(self, name: RateName) -> float | None:
+        return self.rates[name].value if name in self.rates else None
+
+    @property
+    def sensitivity(self) -> float | None:
+        return self._rate("sensitivity")
+
+    @property
+    def specificity(self) -> float | None:
+        return self._rate("specificity")
+
+    @property
+    def accuracy(self) -> float | None:
+        return self._rate("accuracy")
+
+    @property
+    def ppv(self) -> float | None:
+        return self._rate("ppv")
+
+    @property
+    def npv(self) -> float | None:
+        return self._rate("npv")
+
+
+class Comparison(Group):
+    """Two models on the same test patients. A positive value favours the first."""
+
+    method: Name
+    model: ModelName
+    against_method: Name
+    against_model: ModelName
+    auc_difference: Estimate  # paired DeLong
+    idi: Estimate
+    nri_continuous: Estimate
+    nri_categorical: Estimate
+
+
+class RiskGroup(Group):
+    """Kaplan-Meier with its 95% band at each of `Survival.times`; None once follow-up has run out."""
+
+    risk: Literal["low", "high"]
+    events: Count | None = None
+    at_risk: tuple[Count, ...] = Field((), max_length=MAX_TIMES)
+    survival: tuple[Unit | None, ...] = Field((), max_length=MAX_TIMES)
+    low: tuple[Unit | None, ...] = Field((), max_length=MAX_TIMES)
+    high: tuple[Unit | None, ...] = Field((), max_length=MAX_TIMES)
+
+
+class Survival(Group):
+    """Test patients with follow-up, split at the training threshold. Withheld, it has no groups."""
+
+    method: Name
+    model: ModelName
+    times: tuple[Spread, ...] = Field((), max_length=MAX_TIMES)
+    groups: tuple[RiskGroup, ...] = Field((), max_length=2)
+    log_rank: Estimate  # the value is chi-square on one degree of freedom
+    hazard_ratio: Estimate  # high risk over low risk
+
+    @model_validator(mode="after")
+    def _curves_fit_the_grid(self) -> Self:
+        for group in self.groups:
+            if {len(c) for c in (group.at_risk, group.survival, group.low, group.high)} != {len(self.times)}:
+                raise ValueError("a curve needs one value per time")
+        return self
+
+
+class SubgroupLevel(Discrimination):
+    level: Text | None  # None stands for all the withheld levels, whose names stay at the hospital
+
+
+class SubgroupContrast(Record):
+    level: Text
+    against_level: Text
+    auc_difference: Estimate  # unpaired DeLong
+
+
+class Subgroups(Record):
+    """One model's test AUC in each level of one variable."""
+
+    method: Name
+    model: ModelName
+    variable: Text
+    levels: tuple[SubgroupLevel, ...] = Field((), max_length=MAX_LEVELS + 1)
+    contrasts: tuple[SubgroupContrast, ...] = Field((), max_length=MAX_LEVELS**2)
+    note: Note | None = None  # why there are no levels
+
+
+class CenterStatistics(Record):
+    """Survival and subgroups are of the primary model and its comparator."""
+
+    performance: tuple[Performance, ...] = Field(max_length=MAX_ROWS)
+    comparisons: tuple[Comparison, ...] = Field((), max_length=MAX_ROWS)
+    survival: tuple[Survival, ...] = Field((), max_length=2)
+    subgroups: tuple[Subgroups, ...] = Field((), max_length=MAX_ROWS)
+
+
+class Moments(Group):
+    mean: Number | None = None
+    sd: Spread | None = None
+
+
+class Level(Group):
+    level: Text | None  # None stands for the rare levels together
+    positives: Count | None = None
+
+
+class VariableSummary(Group):
+    """One variable in one split. A number has moments, overall and by class, and a category has levels."""
+
+    variable: Text
+    missing: Count | None = None
+    overall: Moments | None = None
+    negative: Moments | None = None
+    positive: Moments | None = None
+    levels: tuple[Level, ...] = Field((), max_length=MAX_LEVELS + 1)
+    # Between the classes. Without a test, `note` says why.
+    test: Literal["Mann-Whitney", "Fisher", "chi-square"] | None = None
+    p: Unit | None = None
+
+
+class SplitSummary(Group):
+    split: Split
+    positives: Count | None = None
+    variables: tuple[VariableSummary, ...] = Field((), max_length=MAX_ROWS)
+    scanners: tuple[Level, ...] = Field((), max_length=MAX_LEVELS + 1)  # the level "" is an unknown scanner
+    pixel_mm: Moments | None = None
+    slice_mm: Moments | None = None
+
+
+class Exclusion(Group):
+    reason: Text
+
+
+class PatientTable(Record):
+    """It holds no totals, from which a withheld split or exclusion could be worked out."""
+
+    splits: tuple[SplitSummary, ...] = Field(max_length=2)
+    exclusions: tuple[Exclusion, ...] = Field((), max_length=MAX_LEVELS)
+
+
+class RankedFeature(Record):
+    center: Name
+    name: Text
+    within: Unit | None  # mean |r| with its own centre's other features; None if it has none
+    across: Unit  # mean |r| with the other centres' features
+
+
+class FeatureHeatmap(Record):
+    features: tuple[RankedFeature, ...] = Field(max_length=MAX_HEATMAP)
+    correlations: tuple[tuple[Correlation, ...], ...]
+
+    @model_validator(mode="after")
+    def _is_square(self) -> Self:
+        _check_square(self.correlations, len(self.features))
+        return self
+
+
+class ClassAgreement(Group):
+    """The centres' selected features, correlated over one class of the host's test patients."""
+
+    label: Literal[0, 1]
+    centers: tuple[Name, ...] = Field((), max_length=MAX_ROWS)
+    mean_correlations: tuple[tuple[Unit | None, ...], ...] = ()  # mean |r|, centre by centre
+    common: FeatureHeatmap | None = None
+    adaptive: FeatureHeatmap | None = None
+
+    @model_validator(mode="after")
+    def _is_square_and_small(self) -> Self:
+        _check_square(self.mean_correlations, len(self.centers))
+        if any(h and len(h.features) >= (self.patients or 0) for h in (self.common, self.adaptive)):
+            raise ValueError("a heatmap needs more patients than features")
+        return self
+
+
+class FeatureAgreement(Record):
+    classes: tuple[ClassAgreement, ...] = Field(max_length=2)
+
+
+def _check_square(rows: tuple[tuple[float | None, ...], ...], size: int) -> None:
+    if len(rows) != size or any(len(row) != size for row in rows):
+        raise ValueError(f"the matrix must be {size} by {size}")
