@@ -30,6 +30,18 @@ def write_atomically(path: Path, content: bytes | str, *, private: bool = False)
         raise write_error(path, error) from error
 
 
+def append_line(path: Path, line: str) -> None:
+    """Add a line to a log. One that a crash or a full disk cut short is ended first."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a+b") as file:
+            file.seek(max(file.tell() - 1, 0))
+            start = b"" if file.read(1) in (b"", b"\n") else b"\n"
+            file.write(start + line.encode() + b"\n")
+    except OSError as error:
+        raise write_error(path, error) from error
+
+
 def write_error(path: Path, error: OSError) -> FedmedError:
     return FedmedError(
         f"Cannot write {path}: {error.strerror}. Free some space or mend the folder's permissions, "

@@ -42,6 +42,11 @@ class KitFolder:
         return self.root / "cohort"
 
     @property
+    def pretrained(self) -> Path:
+        """Weights brought in by hand, for a hospital with no internet."""
+        return self.root / "pretrained"
+
+    @property
     def splits(self) -> Path:
         return self.root / "splits"
 

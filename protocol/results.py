@@ -28,7 +28,7 @@ class RoundRecord(Record):
     seconds: float
     bytes_down: int
     bytes_up: int
-    metrics: dict[Name, dict[str, float]]  # by centre that took part; always holds "loss"
+    metrics: dict[Name, dict[str, float]]  # by centre that took part: "loss" and more, or {} if withheld
     absent: dict[Name, str] = {}  # by centre, the reason in words
     exhibits: Exhibits = Exhibits()
 

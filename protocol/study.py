@@ -142,6 +142,12 @@ class Study(Record):
     method_settings: dict[Name, dict[str, Any]] = Field(default_factory=dict)
 
     @property
+    def variables(self) -> tuple[str, ...]:
+        """Every column that the study names, for the clinical model or for subgroups."""
+        subgroups = (subgroup.variable for subgroup in self.analysis.subgroups)
+        return tuple(dict.fromkeys((*self.clinical.variables, *subgroups)))
+
+    @property
     def primary(self) -> tuple[str, ModelName]:
         """Method and model. By default the last method, with fusion if there are clinical variables."""
         model = self.analysis.primary_model or ("fusion" if self.clinical.variables else "signature")

@@ -1,0 +1,76 @@
+"""A centre's patients as one study divides them, and digests that show when they change."""
+
+import hashlib
+import hmac
+from functools import cached_property
+
+import numpy as np
+
+from fedmed.cohort.samples import Samples
+from fedmed.cohort.split import choose_test_patients
+from fedmed.cohort.study_view import load_samples
+from fedmed.protocol.arrays import Array
+from fedmed.protocol.errors import ErrorCode, FedmedError
+from fedmed.protocol.fingerprint import derive_seed, fingerprint
+from fedmed.protocol.layout import KitFolder
+from fedmed.protocol.study import Study
+
+
+class Patients:
+    def __init__(self, kit: KitFolder, center: str, study: Study, secret: bytes) -> None:
+        """`secret` keys the digests, so that nobody outside can test a guess at the data against them."""
+        self.center = center
+        self.study = study
+        self.cohort = load_samples(kit.cohort, study)
+        self.samples = self.cohort.samples
+        self.is_test = {
+            repeat: np.ones(len(self.samples), bool)
+            if center in study.external
+            else choose_test_patients(self.cohort, study, repeat, center, kit.splits)
+            for repeat in range(1, study.repeats + 1)
+        }
+        self._secret = secret
+
+    def held_out(self, repeat: int) -> Array:
+        """The calibration share of each class's training patients, whom the network never sees."""
+        rng = np.random.default_rng(derive_seed(self.study.split_seed, self.center, repeat, "calibration"))
+        chosen = np.zeros(len(self.samples), bool)
+        for label in (0, 1):
+            members = np.flatnonzero(~self.is_test[repeat] & (self.samples.labels == label))
+            chosen[rng.permutation(members)[: int(len(members) * self.study.signature.calibration_share)]] = True
+        return chosen
+
+    def trains_network(self, repeat: int) -> Array:
+        return ~self.is_test[repeat] & ~self.held_out(repeat)
+
+    def training_digest(self, repeat: int) -> str:
+        return self._keyed([self._digests[i] for i in np.flatnonzero(self.trains_network(repeat))])
+
+    @cached_property
+    def data_digest(self) -> str:
+        samples = self.samples
+        numbers = (samples.time, samples.event, samples.roi_size_mm, samples.spacing_mm, *self.is_test.values())
+        return self._keyed(
+            [samples.ids, self._digests, samples.clinical.to_csv(), [array.tobytes().hex() for array in numbers]]
+        )
+
+    def expect(self, found: str, expected: str | None) -> None:
+        if expected not in (None, found):
+            raise FedmedError(
+                "The cohort has changed since the study began. Ask the coordinator to start the server again.",
+                ErrorCode.DATA_CHANGED,
+            )
+
+    def test_samples(self, repeat: int) -> Samples:
+        return self.samples.subset(self.is_test[repeat])
+
+    @cached_property
+    def _digests(self) -> list[str]:
+        """Of each patient's label and pixels."""
+        hashes = [hashlib.sha256(bytes([label])) for label in self.samples.labels.tolist()]
+        for patient, image in zip(self.samples.patient_of_slice, self.samples.images, strict=True):
+            hashes[patient].update(image.tobytes())
+        return [digest.hexdigest() for digest in hashes]
+
+    def _keyed(self, value: object) -> str:
+        return hmac.digest(self._secret, fingerprint(value).encode(), "sha256").hex()[:16]

@@ -1,0 +1,78 @@
+"""The hospital's own rules, in its kit's policy.toml. Nothing that a server sends can change them."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from pydantic import PositiveInt
+
+from fedmed.protocol.base import Record
+from fedmed.protocol.errors import ErrorCode, FedmedError
+from fedmed.protocol.files import write_atomically
+from fedmed.protocol.settings_file import read_toml, validate
+from fedmed.protocol.study import Study
+from fedmed.strategies.registry import settings_of
+
+ANY = "*"
+
+_POLICY_FILE = """\
+# This hospital's rules. They are read for every request, and the server cannot override them.
+format = 1
+
+# The studies that this hospital has approved, by name. "*" is any study of this coordinator.
+studies = ["*"]
+
+# The methods that may be trained here, such as ["fedavg", "pfls"]. "*" is any.
+methods = ["*"]
+
+# May synthetic images, screened for copies of patients' images, leave? RFLM asks for them.
+synthetic_images = {synthetic_images}
+
+# May this hospital's finished model be passed on, to be tested at the other centres?
+pass_model_on = true
+
+# A statistic of fewer patients than this is withheld.
+minimum_group = 10
+
+# The pretrained weights that may be loaded, and downloaded if they are not in pretrained/NAME/.
+pretrained_models = ["timm/resnet18.a1_in1k", "facebook/dinov2-small"]
+"""
+
+
+class Policy(Record):
+    """A key that is left out takes its strictest value."""
+
+    format: Literal[1] = 1
+    studies: tuple[str, ...] = ()
+    methods: tuple[str, ...] = ()
+    synthetic_images: bool = False
+    pass_model_on: bool = False
+    minimum_group: PositiveInt = 10
+    pretrained_models: tuple[str, ...] = ()
+
+    def approve(self, study: Study) -> None:
+        _require("studies", self.studies, [study.name])
+        _require("methods", self.methods, study.methods)
+        for method in study.methods:
+            _require("pretrained_models", self.pretrained_models, settings_of(study, method).pretrained_models())
+
+
+def _require(key: str, allowed: tuple[str, ...], asked: Iterable[str]) -> None:
+    for name in asked:
+        if ANY not in allowed and name not in allowed:
+            raise FedmedError(
+                f"The server asks for {name!r}, which policy.toml does not list under {key}. "
+                "Add it there if this hospital agrees.",
+                ErrorCode.POLICY,
+            )
+
+
+def read_policy(path: Path) -> Policy:
+    try:
+        return validate(Policy, read_toml(path), str(path))
+    except FedmedError as error:
+        raise FedmedError(str(error), ErrorCode.POLICY) from error
+
+
+def write_policy(path: Path, *, synthetic_images: bool = False) -> None:
+    write_atomically(path, _POLICY_FILE.format(synthetic_images=str(synthetic_images).lower()))

@@ -1,0 +1,36 @@
+"""The centre's row in the check before training."""
+
+from fedmed.client.scores import finished_fits
+from fedmed.client.site import Site
+from fedmed.protocol.arrays import Array
+from fedmed.protocol.base import fedmed_version
+from fedmed.protocol.replies import Headcount, Readiness
+from fedmed.strategies.registry import settings_of
+
+
+def readiness(site: Site) -> Readiness:
+    study, patients = site.study, site.patients
+    for method in study.methods:
+        for source in settings_of(study, method).pretrained_models():
+            site.find_weights(source)
+    is_test, missing = patients.is_test[1], patients.cohort.missing_variables
+    site.notify(f"Study {study.name}: {(~is_test).sum()} training and {is_test.sum()} test patients.")
+    return Readiness(
+        version=fedmed_version(),
+        device="cuda" if site.device.type == "cuda" else "cpu",
+        train=_count(site, ~is_test),
+        test=_count(site, is_test),
+        missing_variables=tuple(place for place, name in enumerate(study.variables) if name in missing),
+        minimum_group=site.policy.minimum_group,
+        releases_synthetic_images=site.policy.synthetic_images,
+        passes_model_on=site.policy.pass_model_on,
+        training_digests=tuple(patients.training_digest(repeat) for repeat in patients.is_test),
+        data_digest=patients.data_digest,
+        fitted=finished_fits(site),
+    )
+
+
+def _count(site: Site, chosen: Array) -> Headcount:
+    patients = site.releasable(int(chosen.sum()))
+    positives = None if patients is None else int(site.patients.samples.labels[chosen].sum())
+    return Headcount(patients=patients, positives=positives)

@@ -1,0 +1,61 @@
+"""What a hospital has at hand while it answers one study's requests."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fedmed.client.patients import Patients
+from fedmed.client.policy import Policy
+from fedmed.models.pretrained import find_weights
+from fedmed.protocol.errors import ErrorCode, FedmedError
+from fedmed.protocol.layout import KitFolder
+from fedmed.protocol.requests import FitKey, RunKey
+from fedmed.protocol.study import Study
+from fedmed.signature.features import Deep
+from fedmed.strategies.registry import settings_of
+from fedmed.strategies.run import Run
+from fedmed.strategies.trainer import Trainer
+
+
+@dataclass
+class Site:
+    center: str
+    kit: KitFolder
+    outputs: Path
+    study: Study
+    policy: Policy
+    patients: Patients
+    device: torch.device
+    notify: Callable[[str], None]
+    # Kept between requests to save time, and never needed: by training's fingerprint (and round).
+    trainers: dict[tuple[str, int], Trainer[Any]] = field(default_factory=dict)
+    shared_features: dict[str, Deep] = field(default_factory=dict)
+
+    @property
+    def work(self) -> Path:
+        return self.kit.work(self.study.name)
+
+    @property
+    def is_external(self) -> bool:
+        return self.center in self.study.external
+
+    def find_weights(self, source: str) -> Path:
+        return find_weights(source, self.kit.pretrained)
+
+    def run(self, key: RunKey) -> Run[Any]:
+        if key.method not in self.study.methods or key.repeat > self.study.repeats:
+            raise FedmedError("The server asked for a training that its study lacks.", ErrorCode.BAD_REQUEST)
+        self.patients.expect(self.patients.training_digest(key.repeat), key.training_digest)
+        return Run(self.study, key.method, settings_of(self.study, key.method), key.repeat, self.find_weights)
+
+    def training_folder(self, key: RunKey) -> Path:
+        return self.work / "training" / f"{key.method}-{key.fingerprint}"
+
+    def fit_folder(self, key: FitKey) -> Path:
+        return self.work / "fits" / f"{key.method}-{key.fingerprint}"
+
+    def releasable(self, patients: int) -> int | None:
+        return None if 0 < patients < self.policy.minimum_group else patients

@@ -1,0 +1,71 @@
+"""Lending this centre's model to the others, and testing theirs on this centre's test patients."""
+
+from pathlib import Path
+from typing import Literal
+
+from fedmed.client.scores import BUNDLE_FOLDER
+from fedmed.client.site import Site
+from fedmed.cohort.samples import Samples
+from fedmed.evaluation.agreement import feature_agreement
+from fedmed.evaluation.center import Scored, analyse_visitor
+from fedmed.models.device import place
+from fedmed.protocol.arrays import Arrays
+from fedmed.protocol.base import Record
+from fedmed.protocol.errors import ErrorCode, FedmedError
+from fedmed.protocol.replies import Agreed, Lent, Visited
+from fedmed.protocol.requests import Compare, FitKey, Host, Lend
+from fedmed.protocol.stored import read_checkpoint, write_checkpoint
+from fedmed.signature.bundle import Bundle, load_bundle
+from fedmed.signature.features import Deep, extract
+
+
+class FeatureNames(Record):
+    format: Literal[1] = 1
+    names: tuple[str, ...]
+
+
+def lend(site: Site, request: Lend) -> tuple[Lent, Arrays]:
+    patients = site.releasable(int((~site.patients.is_test[1]).sum()))
+    return Lent(patients=patients), _own_bundle(site, request.fit).to_arrays() if patients else {}
+
+
+def host(site: Site, request: Host, arrays: Arrays) -> Visited:
+    try:
+        bundle = Bundle.from_arrays(arrays)
+    except ValueError as error:
+        raise FedmedError(f"Centre {request.owner}'s model is not a whole bundle.", ErrorCode.BAD_REQUEST) from error
+    samples = site.patients.test_samples(1)
+    deep = _keep_features(site, request.fit, request.owner, bundle, samples)
+    scored = [
+        Scored(request.fit.method, model, scores, bundle.thresholds[model])
+        for model, scores in bundle.score(samples, deep).items()
+    ]
+    site.notify(f"Tested the model of centre {request.owner}.")
+    return Visited(performance=tuple(analyse_visitor(samples, one, site.policy.minimum_group) for one in scored))
+
+
+def compare(site: Site, request: Compare) -> Agreed:
+    samples = site.patients.test_samples(1)
+    if site.center in request.owners:
+        _keep_features(site, request.fit, site.center, _own_bundle(site, request.fit), samples)
+    kept = {owner: read_checkpoint(FeatureNames, _features_file(site, request.fit, owner)) for owner in request.owners}
+    names = {owner: record.names for owner, (record, _) in kept.items()}
+    features = {owner: arrays["features"] for owner, (_, arrays) in kept.items()}
+    return Agreed(features=feature_agreement(features, names, samples.labels, site.policy.minimum_group))
+
+
+def _own_bundle(site: Site, key: FitKey) -> Bundle:
+    return load_bundle(site.fit_folder(key) / BUNDLE_FOLDER)
+
+
+def _keep_features(site: Site, key: FitKey, owner: str, bundle: Bundle, samples: Samples) -> Deep:
+    """Put by the features that `owner` selected, until all centres' can be compared."""
+    place(bundle.network, site.device)
+    deep = extract(bundle.network, samples, bundle.views)
+    names, features = bundle.selected_features(deep)
+    write_checkpoint(_features_file(site, key, owner), FeatureNames(names=tuple(names)), {"features": features})
+    return deep
+
+
+def _features_file(site: Site, key: FitKey, owner: str) -> Path:
+    return site.fit_folder(key) / "visitors" / f"{owner}.safetensors"
