@@ -1,0 +1,87 @@
+"""A message as Flower moves it: a tree of objects, each named by its hash, with the root last."""
+
+import json
+from typing import cast
+
+from flwr.app import Array, Message
+from flwr.common.serde import message_from_proto
+from flwr.proto.message_pb2 import Message as ProtoMessage
+from flwr.proto.message_pb2 import ObjectTree
+from flwr.supercore.inflatable.inflatable_object import (
+    get_all_nested_objects,
+    get_object_body,
+    get_object_children_ids_from_object_content,
+    get_object_type_from_object_content,
+    no_object_id_recompute,
+)
+from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
+
+from fedmed.runtime.child import Objects
+
+MAX_MESSAGE_BYTES = 1 << 30
+# Flower cuts arrays into objects of 5 MB, but any other record is one object.
+MAX_OBJECT_BYTES = 32 << 20
+MAX_OBJECTS = 10_000
+GRPC_OPTIONS = [("grpc.max_receive_message_length", MAX_OBJECT_BYTES + (1 << 20))]
+
+
+class Oversized(ValueError):
+    def __init__(self) -> None:
+        super().__init__(
+            f"a message holds at most {MAX_MESSAGE_BYTES >> 20} MB in {MAX_OBJECTS} parts, "
+            f"and a record other than an array {MAX_OBJECT_BYTES >> 20} MB"
+        )
+
+
+def deflate(message: Message) -> Objects:
+    with no_object_id_recompute():
+        objects = {name: part.deflate() for name, part in get_all_nested_objects(message).items()}
+    _check_size(objects)
+    return objects
+
+
+def inflate(objects: Objects) -> Message:
+    """Empties `objects` as it goes. They come from the other party, so any exception may be raised."""
+    _check_size(objects)
+    root = root_of(objects)
+    message = cast(Message, inflate_object_from_contents(root, objects))
+    name_message(message, root)
+    return message
+
+
+def name_message(message: Message, message_id: str) -> None:
+    # A message's id is its hash, so Flower leaves it out of the objects and offers no setter.
+    message.metadata.__dict__["_message_id"] = message_id
+
+
+def root_of(objects: Objects) -> str:
+    return next(reversed(objects))
+
+
+def tree_of(objects: Objects, name: str) -> ObjectTree:
+    children = get_object_children_ids_from_object_content(objects[name])
+    return ObjectTree(object_id=name, children=[tree_of(objects, child) for child in children])
+
+
+def envelope_of(objects: Objects) -> Message:
+    """The message without its content, which is what the link keeps in its queue."""
+    proto = ProtoMessage.FromString(get_object_body(objects[root_of(objects)], Message))
+    proto.metadata.message_id = root_of(objects)
+    if not proto.HasField("error"):
+        proto.content.SetInParent()
+    return message_from_proto(proto)
+
+
+def _check_size(objects: Objects) -> None:
+    sizes = [len(content) for content in objects.values()]
+    if len(sizes) > MAX_OBJECTS or max(sizes) > MAX_OBJECT_BYTES or sum(sizes) > MAX_MESSAGE_BYTES:
+        raise Oversized
+    # An array may list one chunk many times, and so unfold to far more than was sent.
+    unfolded = 0
+    for content in objects.values():
+        if get_object_type_from_object_content(content) == Array.__qualname__:
+            chunks = get_object_children_ids_from_object_content(content)
+            order = json.loads(get_object_body(content, Array))["arraychunk_ids"]
+            unfolded += sum(len(objects[chunks[index]]) for index in order)
+    if unfolded > MAX_MESSAGE_BYTES:
+        raise Oversized
