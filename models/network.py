@@ -5,10 +5,12 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
+from pydantic import Field
 from safetensors import SafetensorError
 from torch import Tensor, nn
 from torchvision.models import resnet18
 
+from fedmed.models.amplitude import AmplitudeNormalisation, AmplitudeSpec
 from fedmed.models.cbam import CBAM
 from fedmed.protocol.arrays import Array, Arrays
 from fedmed.protocol.base import Record
@@ -22,6 +24,8 @@ class NetworkSpec(Record):
     """All that is needed to build a network again for its stored weights."""
 
     cbam: bool = False
+    projection: int = Field(0, ge=0, le=2048)  # the width of a projection before the head; 0 for none
+    amplitude: AmplitudeSpec | None = None
 
 
 class ImageNetNormalisation(nn.Module):
@@ -45,11 +49,18 @@ class Network(nn.Module):
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
         self.spec = spec
+        self.harmonise = AmplitudeNormalisation(spec.amplitude) if spec.amplitude else nn.Identity()
         self.normalise = ImageNetNormalisation()
         self.backbone = resnet18()
         self.backbone.fc = nn.Identity()
-        self.attention = CBAM(TAP_CHANNELS[-1]) if spec.cbam else nn.Identity()
-        self.head = nn.Linear(TAP_CHANNELS[-1], 2)
+        width = TAP_CHANNELS[-1]
+        self.attention = CBAM(width) if spec.cbam else nn.Identity()
+        self.projection = (
+            nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, spec.projection))
+            if spec.projection
+            else nn.Identity()
+        )
+        self.head = nn.Linear(spec.projection or width, 2)
 
     def load_backbone(self, weights_file: Path) -> None:
         try:
@@ -63,15 +74,15 @@ class Network(nn.Module):
 
     def taps(self, images: Tensor) -> list[Tensor]:
         """The five maps of TAP_NAMES."""
-        backbone = self.backbone
-        maps = [backbone.maxpool(backbone.relu(backbone.bn1(backbone.conv1(self.normalise(images)))))]
+        backbone, images = self.backbone, self.normalise(self.harmonise(images))
+        maps = [backbone.maxpool(backbone.relu(backbone.bn1(backbone.conv1(images))))]
         for stage in (backbone.layer1, backbone.layer2, backbone.layer3, backbone.layer4):
             maps.append(stage(maps[-1]))
         return maps
 
     def pool(self, last_map: Tensor) -> Tensor:
-        """The (B, 512) representation that the head reads."""
-        return self.attention(last_map).mean((2, 3))
+        """The representation that the head reads: (B, 512), or as wide as the projection."""
+        return self.projection(self.attention(last_map).mean((2, 3)))
 
     def represent(self, images: Tensor) -> Tensor:
         return self.pool(self.taps(images)[-1])
@@ -82,10 +93,11 @@ class Network(nn.Module):
 
 def weights_of(module: nn.Module) -> Arrays:
     """A copy of the parameters and buffers."""
-    return {
-        name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True).numpy()
-        for name, tensor in module.state_dict().items()
-    }
+    return {name: array_of(tensor) for name, tensor in module.state_dict().items()}
+
+
+def array_of(tensor: Tensor) -> Array:
+    return tensor.to("cpu", memory_format=torch.contiguous_format, copy=True).numpy()
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, Array], *, strict: bool = True) -> None:

@@ -1,6 +1,6 @@
 """A method's rounds in one process, with no Flower: for checking its maths and for timing it on a GPU."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import torch
@@ -27,9 +27,12 @@ class Rounds:
         if run.settings.sends_synthetic_images:
             self.aggregator.take_synthetic_images({c: t.synthetic_images() for c, t in self.trainers.items()})
 
-    def play(self, round_number: int) -> Exhibits:
-        download = self.aggregator.download
-        updates = {c: trainer.train(round_number, download(c)) for c, trainer in self.trainers.items()}
+    def play(self, round_number: int, absent: Collection[str] = ()) -> Exhibits:
+        updates = {
+            center: trainer.train(round_number, self.aggregator.download(center))
+            for center, trainer in self.trainers.items()
+            if center not in absent
+        }
         return self.aggregator.aggregate(round_number, updates)
 
     def final_network(self, center: str) -> Network:

@@ -71,11 +71,16 @@ class Trainer(Generic[S]):
         raise NotImplementedError
 
     def step(self, batch: Batch, optimizer: Optimizer) -> dict[str, Tensor]:
+        loss = self.backpropagate(batch)
+        optimizer.step()
+        return {"loss": loss}
+
+    def backpropagate(self, batch: Batch) -> Tensor:
+        """Add the gradient of the batch's loss to the parameters', and return the loss."""
         with self.autocast():
             loss = self.loss(batch)
         loss.backward()
-        optimizer.step()
-        return {"loss": loss}
+        return loss
 
     def loss(self, batch: Batch) -> Tensor:
         return self.class_losses(self.network(batch.images), batch.labels).mean()
@@ -121,6 +126,12 @@ class Trainer(Generic[S]):
         network = self.run.initial_network()
         place(network, self.device)
         return network
+
+    def network_with(self, weights: Arrays) -> Network:
+        """A further network, in evaluation mode."""
+        network = self.new_network()
+        load_weights(network, weights)
+        return network.eval()
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self._mixed_precision)

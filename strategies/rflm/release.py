@@ -1,0 +1,74 @@
+"""A centre's part of the representative set: generated, noised and screened."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from fedmed.cohort.samples import Samples
+from fedmed.models.network import load_weights, weights_of
+from fedmed.models.wgan import NOISE_INPUTS, SCALE, Generator
+from fedmed.protocol.arrays import Arrays
+from fedmed.protocol.base import Record
+from fedmed.protocol.fingerprint import fingerprint
+from fedmed.protocol.stored import DamagedFile, read_checkpoint, write_checkpoint
+from fedmed.strategies.rflm import RFLMSettings
+from fedmed.strategies.rflm.gan_training import train_generator
+from fedmed.strategies.rflm.screen import find_copies
+from fedmed.strategies.run import Run, SyntheticImages, seeded
+
+
+class StoredGenerator(Record):
+    format: Literal[1] = 1
+
+
+def release_images(
+    run: Run[RFLMSettings], center: str, samples: Samples, device: torch.device, cache: Path
+) -> SyntheticImages:
+    """Images of the study's size. They are the same whether the generator is trained now or was kept."""
+    settings, (_, channels, full_size, _) = run.settings, samples.images.shape
+    size = min(settings.gan_size, full_size // SCALE * SCALE)
+    training, labels = resize(torch.from_numpy(samples.images), size), torch.from_numpy(samples.slice_labels)
+    weights = _generator_weights(training, labels, settings, run.seed(center, "gan"), device, cache)
+
+    classes = labels.unique()
+    wanted = classes[torch.arange(settings.synthetic_count) % len(classes)]
+    with seeded(run.seed(center, "release")), torch.no_grad():
+        generator = Generator(channels, size, settings.gan_width)
+        load_weights(generator, weights)
+        images = generator(torch.randn(len(wanted), NOISE_INPUTS), wanted)
+        images = _to_bytes(255 * (images + settings.synthetic_noise * torch.randn_like(images)))
+    # Screened at the generator's size: once enlarged, a copy would differ from its source by the blur.
+    kept = ~find_copies(images, training, torch.from_numpy(samples.patient_of_slice))
+    return SyntheticImages(resize(images, full_size)[kept].numpy(), wanted[kept].numpy(), int((~kept).sum()))
+
+
+def resize(images: Tensor, size: int) -> Tensor:
+    """(N, C, S, S) uint8 images, a few at a time to bound the memory."""
+    return torch.cat(
+        [
+            _to_bytes(nn.functional.interpolate(part.float(), size, mode="bilinear", antialias=True))
+            for part in images.split(256)
+        ]
+    )
+
+
+def _to_bytes(images: Tensor) -> Tensor:
+    return images.round().clamp(0, 255).to(torch.uint8)
+
+
+def _generator_weights(
+    images: Tensor, labels: Tensor, settings: RFLMSettings, seed: int, device: torch.device, cache: Path
+) -> Arrays:
+    recipe = {key: value for key, value in settings if key.startswith("gan_")}
+    digests = [hashlib.sha256(part.numpy().tobytes()).hexdigest() for part in (images, labels)]
+    path = cache / f"generator-{fingerprint(recipe, digests, seed)}.safetensors"
+    if path.exists():
+        with suppress(DamagedFile):
+            return read_checkpoint(StoredGenerator, path)[1]
+    weights = weights_of(train_generator(images.to(device), labels.to(device), settings, seed))
+    write_checkpoint(path, StoredGenerator(), weights)
+    return weights
