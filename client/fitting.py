@@ -55,7 +55,9 @@ def fit(site: Site, request: Fit, arrays: Arrays) -> None:
         common_network, shared_deep = _shared(site, key, arrays)
         seen = shared_deep.subset(is_training)
         own_head = _own_head(site, seen, training, arrays) if request.own_share else None
-        shared = SharedSignature(common_network, seen, group("pooled", arrays), head, own_head, request.own_share)
+        shared = SharedSignature(
+            common_network, seen, group("pooled", arrays), head, own_head, request.own_share
+        )
 
     clinical = fit_clinical(study, training, derive_seed(study.seed, site.center, key.repeat, "clinical"))
     bundle = fit_bundle(
@@ -94,5 +96,7 @@ def _shared(site: Site, key: RunKey, arrays: Arrays) -> tuple[Network, Deep]:
     run = site.run(key)
     network = shared_network(run, group("download", arrays), site.device)
     if key.fingerprint not in site.shared_features:
-        site.shared_features = {key.fingerprint: extract(network, site.patients.samples, run.settings.test_views)}
+        site.shared_features = {
+            key.fingerprint: extract(network, site.patients.samples, run.settings.test_views)
+        }
     return network, site.shared_features[key.fingerprint]

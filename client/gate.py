@@ -46,7 +46,9 @@ class Gate:
         return self._signed(asked, parcel)
 
     def _signed(self, asked: Parcel, parcel: Parcel) -> Parcel:
-        return replace(parcel, signature=sign(self.private_key_file, parcel.attestation(self.center, asked.text)))
+        return replace(
+            parcel, signature=sign(self.private_key_file, parcel.attestation(self.center, asked.text))
+        )
 
     def _record(self, request: requests.Request | None, reply: replies.Reply, parcel: Parcel) -> None:
         now = datetime.now(UTC)
@@ -74,7 +76,9 @@ def _inspect(request: requests.Request, reply: replies.Reply, arrays: Arrays, po
         raise FedmedError("policy.toml does not let the model be passed on.", ErrorCode.POLICY)
     too_small = any(0 < (group.patients or 0) < policy.minimum_group for group in _groups(reply))
     if too_small or (arrays and isinstance(reply, Group) and not reply.patients):
-        raise FedmedError(f"Held back {reply.kind} of under {policy.minimum_group} patients.", ErrorCode.POLICY)
+        raise FedmedError(
+            f"Held back {reply.kind} of under {policy.minimum_group} patients.", ErrorCode.POLICY
+        )
 
 
 def _groups(value: object) -> Iterator[Group]:

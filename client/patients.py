@@ -37,7 +37,9 @@ class Patients:
         chosen = np.zeros(len(self.samples), bool)
         for label in (0, 1):
             members = np.flatnonzero(~self.is_test[repeat] & (self.samples.labels == label))
-            chosen[rng.permutation(members)[: int(len(members) * self.study.signature.calibration_share)]] = True
+            chosen[rng.permutation(members)[: int(len(members) * self.study.signature.calibration_share)]] = (
+                True
+            )
         return chosen
 
     def trains_network(self, repeat: int) -> Array:
@@ -49,9 +51,20 @@ class Patients:
     @cached_property
     def data_digest(self) -> str:
         samples = self.samples
-        numbers = (samples.time, samples.event, samples.roi_size_mm, samples.spacing_mm, *self.is_test.values())
+        numbers = (
+            samples.time,
+            samples.event,
+            samples.roi_size_mm,
+            samples.spacing_mm,
+            *self.is_test.values(),
+        )
         return self._keyed(
-            [samples.ids, self._digests, samples.clinical.to_csv(), [array.tobytes().hex() for array in numbers]]
+            [
+                samples.ids,
+                self._digests,
+                samples.clinical.to_csv(),
+                [array.tobytes().hex() for array in numbers],
+            ]
         )
 
     def expect(self, found: str, expected: str | None) -> None:

@@ -54,7 +54,9 @@ class Policy(Record):
         _require("studies", self.studies, [study.name])
         _require("methods", self.methods, study.methods)
         for method in study.methods:
-            _require("pretrained_models", self.pretrained_models, settings_of(study, method).pretrained_models())
+            _require(
+                "pretrained_models", self.pretrained_models, settings_of(study, method).pretrained_models()
+            )
 
 
 def _require(key: str, allowed: tuple[str, ...], asked: Iterable[str]) -> None:

@@ -90,5 +90,7 @@ def _rows(site: Site, scored: Mapping[int, list[Scored]]) -> Iterator[tuple[obje
     for repeat, models in scored.items():
         splits = ["test" if is_test else "train" for is_test in site.patients.is_test[repeat]]
         for one in models:
-            for patient, split, label, score in zip(samples.ids, splits, samples.labels, one.scores, strict=True):
+            for patient, split, label, score in zip(
+                samples.ids, splits, samples.labels, one.scores, strict=True
+            ):
                 yield patient, one.method, one.model, split, repeat, int(label), float(score)

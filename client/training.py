@@ -29,7 +29,9 @@ def take_trainer(site: Site, key: RunKey) -> Trainer[Any]:
     site.trainers.clear()
     if trainer is None:
         samples = site.patients.samples.subset(site.patients.trains_network(key.repeat))
-        trainer = find_method(key.method).new_trainer(run, site.center, samples, site.device, folder / "cache")
+        trainer = find_method(key.method).new_trainer(
+            run, site.center, samples, site.device, folder / "cache"
+        )
         if last_round:
             try:
                 _, state = read_checkpoint(CenterCheckpoint, folder / _checkpoint_name(last_round))
@@ -43,6 +45,7 @@ def train(site: Site, request: Train, download: Arrays) -> tuple[Trained, Arrays
     key, started = request.run, time.monotonic()
     trainer = take_trainer(site, key)
     settings = trainer.settings
+    site.shared_features.clear()
     update = trainer.train(request.round, download)
 
     folder = site.training_folder(key)
@@ -59,7 +62,9 @@ def train(site: Site, request: Train, download: Arrays) -> tuple[Trained, Arrays
     )
     shown = site.releasable(len(trainer.samples)) is not None
     metrics = {name: value for name, value in update.metrics.items() if shown and math.isfinite(value)}
-    return Trained(samples=update.samples, metrics=metrics), with_precision(update.arrays, settings.wire_precision)
+    return Trained(samples=update.samples, metrics=metrics), with_precision(
+        update.arrays, settings.wire_precision
+    )
 
 
 def synthesize(site: Site, request: Synthesize) -> tuple[Released, Arrays]:
@@ -67,10 +72,14 @@ def synthesize(site: Site, request: Synthesize) -> tuple[Released, Arrays]:
         raise FedmedError("policy.toml does not let synthetic images leave.", ErrorCode.POLICY)
     trainer = take_trainer(site, request.run)
     if site.releasable(len(trainer.samples)) is None:
-        raise FedmedError("There are too few training patients to release synthetic images.", ErrorCode.POLICY)
+        raise FedmedError(
+            "There are too few training patients to release synthetic images.", ErrorCode.POLICY
+        )
     site.notify("Making synthetic images.")
     made = trainer.synthetic_images()
-    site.notify(f"Releasing {len(made.labels)} synthetic images; the screen for copies dropped {made.dropped}.")
+    site.notify(
+        f"Releasing {len(made.labels)} synthetic images; the screen for copies dropped {made.dropped}."
+    )
     return Released(dropped=made.dropped), {"images": made.images, "labels": made.labels}
 
 

@@ -33,7 +33,9 @@ def host(site: Site, request: Host, arrays: Arrays) -> Visited:
     try:
         bundle = Bundle.from_arrays(arrays)
     except ValueError as error:
-        raise FedmedError(f"Centre {request.owner}'s model is not a whole bundle.", ErrorCode.BAD_REQUEST) from error
+        raise FedmedError(
+            f"Centre {request.owner}'s model is not a whole bundle.", ErrorCode.BAD_REQUEST
+        ) from error
     samples = site.patients.test_samples(1)
     deep = _keep_features(site, request.fit, request.owner, bundle, samples)
     scored = [
@@ -41,14 +43,19 @@ def host(site: Site, request: Host, arrays: Arrays) -> Visited:
         for model, scores in bundle.score(samples, deep).items()
     ]
     site.notify(f"Tested the model of centre {request.owner}.")
-    return Visited(performance=tuple(analyse_visitor(samples, one, site.policy.minimum_group) for one in scored))
+    return Visited(
+        performance=tuple(analyse_visitor(samples, one, site.policy.minimum_group) for one in scored)
+    )
 
 
 def compare(site: Site, request: Compare) -> Agreed:
     samples = site.patients.test_samples(1)
     if site.center in request.owners:
         _keep_features(site, request.fit, site.center, _own_bundle(site, request.fit), samples)
-    kept = {owner: read_checkpoint(FeatureNames, _features_file(site, request.fit, owner)) for owner in request.owners}
+    kept = {
+        owner: read_checkpoint(FeatureNames, _features_file(site, request.fit, owner))
+        for owner in request.owners
+    }
     names = {owner: record.names for owner, (record, _) in kept.items()}
     features = {owner: arrays["features"] for owner, (_, arrays) in kept.items()}
     return Agreed(features=feature_agreement(features, names, samples.labels, site.policy.minimum_group))
@@ -63,7 +70,9 @@ def _keep_features(site: Site, key: FitKey, owner: str, bundle: Bundle, samples:
     place(bundle.network, site.device)
     deep = extract(bundle.network, samples, bundle.views)
     names, features = bundle.selected_features(deep)
-    write_checkpoint(_features_file(site, key, owner), FeatureNames(names=tuple(names)), {"features": features})
+    write_checkpoint(
+        _features_file(site, key, owner), FeatureNames(names=tuple(names)), {"features": features}
+    )
     return deep
 
 

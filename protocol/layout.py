@@ -5,16 +5,18 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class ServerFolder:
+class _Folder:
     root: Path
 
     @property
     def study_file(self) -> Path:
+        """In a kit, the coordinator's study as handed over, which `prepare` checks the table against."""
         return self.root / "study.toml"
 
     @property
-    def status_file(self) -> Path:
-        return self.root / "status.json"
+    def pretrained(self) -> Path:
+        """Weights brought in by hand, for a machine with no internet."""
+        return self.root / "pretrained"
 
     def outputs(self, study_name: str) -> Path:
         """Where a study's results go unless the operator names a folder."""
@@ -24,15 +26,13 @@ class ServerFolder:
         return self.root / "work" / study_name
 
 
-@dataclass(frozen=True)
-class KitFolder:
-    root: Path
-
+class ServerFolder(_Folder):
     @property
-    def study_file(self) -> Path:
-        """The coordinator's study as handed over, which `prepare` checks the table against."""
-        return self.root / "study.toml"
+    def status_file(self) -> Path:
+        return self.root / "status.json"
 
+
+class KitFolder(_Folder):
     @property
     def policy_file(self) -> Path:
         return self.root / "policy.toml"
@@ -42,20 +42,9 @@ class KitFolder:
         return self.root / "cohort"
 
     @property
-    def pretrained(self) -> Path:
-        """Weights brought in by hand, for a hospital with no internet."""
-        return self.root / "pretrained"
-
-    @property
     def splits(self) -> Path:
         return self.root / "splits"
 
     @property
     def audit(self) -> Path:
         return self.root / "audit"
-
-    def outputs(self, study_name: str) -> Path:
-        return self.root / "studies" / study_name
-
-    def work(self, study_name: str) -> Path:
-        return self.root / "work" / study_name

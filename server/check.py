@@ -1,0 +1,109 @@
+"""The check before training: one table of what each centre brings."""
+
+from collections.abc import Iterable
+
+from fedmed.protocol.arrays import Arrays
+from fedmed.protocol.errors import FedmedError
+from fedmed.protocol.replies import Headcount, Readiness
+from fedmed.protocol.requests import Check
+from fedmed.protocol.study import Study
+from fedmed.server.exchange import Patience
+from fedmed.server.journal import aligned
+from fedmed.server.session import Session
+from fedmed.strategies.registry import settings_of
+
+_HEADER = (
+    "Centre",
+    "Version",
+    "Device",
+    "Train (positive)",
+    "Test (positive)",
+    "Missing variables",
+    "Withheld",
+)
+
+
+def check_roster(study: Study, centers: tuple[str, ...]) -> None:
+    for name in study.external:
+        if name not in centers:
+            raise FedmedError(
+                f"external names '{name}', which is not among the centres: {', '.join(centers)}."
+            )
+    training = len(set(centers) - set(study.external))
+    if not training:
+        raise FedmedError("No centre is left to train. Add one, or take one out of external.")
+    if (study.federation.quorum or 0) > training:
+        raise FedmedError(
+            f"federation.quorum is {study.federation.quorum}, but only {training} centres train."
+        )
+
+
+def check_centers(session: Session) -> None:
+    session.stage(f"Checking centres {', '.join(session.centers)} as they connect")
+    _check(session, session.centers, session.patience())
+    agreeing = [c for c in session.training_centers if c in session.ready and _releases(session.ready[c])]
+    for method in session.study.methods:
+        settings = settings_of(session.study, method)
+        if settings.sends_synthetic_images and not agreeing:
+            raise FedmedError(
+                f"{settings.title} needs synthetic images, and no centre will release any. A hospital with enough "
+                f"patients agrees by setting synthetic_images = true in its policy.toml; or leave {method} out."
+            )
+
+
+def check_latecomers(session: Session) -> None:
+    if late := [center for center in session.exchange.online() if center not in session.ready]:
+        _check(session, late, Patience(spare=len(late), deadline_seconds=0))
+
+
+def _check(session: Session, centers: Iterable[str], patience: Patience) -> None:
+    study = session.study
+
+    def inspect(center: str, ready: Readiness, arrays: Arrays) -> str | None:
+        places = range(len(study.variables))
+        fits = len(ready.training_digests) == study.repeats and set(ready.missing_variables) <= set(places)
+        return None if fits else "its reply does not fit the study"
+
+    answers = session.exchange.ask({c: Check(study=study) for c in centers}, patience, inspect=inspect)
+    session.ready |= answers.replies
+    rows = [_row(study, center, ready) for center, ready in answers.replies.items()]
+    session.journal.say(
+        "check",
+        "Check before training:",
+        below=[*aligned([_HEADER, *rows]), *(f"{c}: {reason}" for c, reason in answers.absent.items())],
+        centers={row[0]: dict(zip(_HEADER[1:], row[1:], strict=True)) for row in rows},
+        absent=answers.absent,
+    )
+
+
+def _releases(ready: Readiness) -> bool:
+    return ready.releases_synthetic_images and ready.train.patients is not None
+
+
+def _row(study: Study, center: str, ready: Readiness) -> tuple[str, ...]:
+    def count(group: Headcount) -> str:
+        return (
+            f"under {ready.minimum_group}"
+            if group.patients is None
+            else f"{group.patients} ({group.positives})"
+        )
+
+    trains = center not in study.external
+    asks_for_images = any(settings_of(study, method).sends_synthetic_images for method in study.methods)
+    withheld = {
+        "training results": ready.train.patients is None,
+        "test results": ready.test.patients is None,
+        "synthetic images": trains and asks_for_images and not _releases(ready),
+        "its model": trains
+        and study.cross_center_methods
+        and not (ready.passes_model_on and ready.train.patients),
+    }
+    return (
+        center,
+        ready.version,
+        ready.device,
+        count(ready.train) if trains else "external",
+        count(ready.test),
+        ", ".join(study.variables[place] for place in ready.missing_variables) or "none",
+        ", ".join(name for name, is_withheld in withheld.items() if is_withheld) or "nothing",
+    )
