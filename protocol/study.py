@@ -116,6 +116,8 @@ class SignatureSettings(Record):
     ensemble: int = Field(15, ge=1, le=200)
     folds: int = Field(5, ge=2, le=20)
     calibration_share: float = Field(0.0, ge=0, le=0.5)
+    roi_size: bool = True
+    ridge: float = Field(0.003, ge=1e-6)
 
 
 class Study(Record):
