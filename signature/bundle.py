@@ -1,0 +1,185 @@
+"""A centre's finished models for one method, with all that scoring a new patient needs."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, get_args
+
+import numpy as np
+from scipy.special import expit
+
+from fedmed.cohort.samples import Samples
+from fedmed.models.device import best_device, place
+from fedmed.models.network import Network, NetworkSpec, load_weights, weights_of
+from fedmed.protocol.arrays import Array, Arrays, Layout, all_finite, group, layout_of, nest, pack, unpack
+from fedmed.protocol.base import ModelName
+from fedmed.protocol.errors import FedmedError
+from fedmed.protocol.files import write_atomically
+from fedmed.protocol.stored import DamagedFile, read_record, write_record
+from fedmed.signature.features import Deep, extract, feature_count, feature_names
+from fedmed.signature.manifest import Manifest
+from fedmed.signature.own import Signature
+from fedmed.signature.shared import SharedHead
+
+MANIFEST_FILE = "model.json"
+MOST_MANIFEST_BYTES = 2**21
+MOST_ARRAY_BYTES = 2**29
+MOST_HIDDEN_UNITS = 50_000
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """It can travel to other centres, so it holds no value of any one patient."""
+
+    manifest: Manifest
+    network: Network
+    signature: Signature | None
+    shared_head: SharedHead | None
+    shared_network: Network  # what `shared_head` reads; the same object as `network` where they are equal
+
+    @property
+    def thresholds(self) -> dict[ModelName, float]:
+        return self.manifest.thresholds
+
+    @property
+    def primary_model(self) -> ModelName:
+        return self.manifest.primary_model
+
+    @property
+    def views(self) -> int:
+        return self.manifest.views
+
+    def score(
+        self, samples: Samples, deep: Deep | None = None, shared_deep: Deep | None = None
+    ) -> dict[ModelName, Array]:
+        """Each model's (P,) probabilities. Features that are already extracted can be passed in."""
+        deep = deep or extract(self.network, samples, self.views)
+        logits: dict[ModelName, Array] = {}
+        if self.signature:
+            logits["signature"] = self.signature.logits(deep, samples)
+        if self.shared_head:
+            if self.shared_network is self.network:
+                shared_deep = deep
+            shared_deep = shared_deep or extract(self.shared_network, samples, self.views)
+            logits["shared_signature"] = self.shared_head.logits(shared_deep, samples)
+        scores = {name: expit(values) for name, values in logits.items()}
+        scores["network"] = deep.network
+        if fusion := self.manifest.fusion:
+            scores["fusion"] = fusion.score(logits[fusion.signature], samples)
+        if clinical := self.manifest.clinical:
+            scores["clinical"] = clinical.score(samples)
+        if not all(np.isfinite(values).all() for values in scores.values()):
+            raise FedmedError(f"The model of centre {self.manifest.center} overflows, and cannot be used.")
+        return {name: scores[name] for name in get_args(ModelName) if name in scores}
+
+    def selected_features(self, deep: Deep) -> tuple[tuple[str, ...], Array]:
+        """The names and (P, K) values of the signature's deep features, best first; none without one."""
+        columns = self.signature.columns if self.signature else np.zeros(0, int)
+        names = feature_names(self.network)
+        return tuple(names[column] for column in columns), deep.features[:, columns]
+
+    def save(self, folder: Path) -> None:
+        """The manifest names its arrays and is written last, so a crash leaves the old bundle or the new."""
+        packed = pack(self._weights())
+        digest = _digest(packed)
+        write_atomically(_weights_file(folder, digest), packed)
+        write_record(folder / MANIFEST_FILE, self.manifest.model_copy(update={"weights": digest}))
+        for file in folder.glob(_weights_file(folder, "[0-9a-f]" * len(digest)).name):
+            if file != _weights_file(folder, digest):
+                file.unlink()
+
+    def to_arrays(self) -> Arrays:
+        text = np.frombuffer(self.manifest.model_dump_json().encode(), np.uint8)
+        return self._weights() | {MANIFEST_FILE: text}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        """Raises ValueError unless the arrays, which come from another centre, are one whole bundle."""
+        weights = dict(arrays)
+        text = weights.pop(MANIFEST_FILE, None)
+        if text is None or text.nbytes > MOST_MANIFEST_BYTES:
+            raise ValueError("the manifest is missing or too long")
+        return cls.assemble(Manifest.model_validate_json(text.tobytes()), weights)
+
+    @classmethod
+    def assemble(cls, manifest: Manifest, weights: Arrays) -> Self:
+        """Raises ValueError unless the arrays are exactly those that the manifest's models need."""
+        if sum(array.nbytes for array in weights.values()) > MOST_ARRAY_BYTES or not all_finite(weights):
+            raise ValueError("the arrays are too large or not finite")
+        network = shared_network = _network(manifest.network, group("network", weights))
+        signature = shared_head = None
+        if "signature" in manifest.thresholds:
+            signature = _signature(group("signature", weights), feature_count(network))
+        if "shared_signature" in manifest.thresholds:
+            shared_head = SharedHead(**_checked(group("shared_head", weights), SharedHead.layout(network)))
+            if separate := group("shared_network", weights):
+                shared_network = _network(manifest.network, separate)
+        bundle = cls(manifest, network, signature, shared_head, shared_network)
+        if bundle._weights().keys() != weights.keys():
+            raise ValueError("some arrays belong to no model")
+        return bundle
+
+    def _weights(self) -> Arrays:
+        weights = nest("network", weights_of(self.network))
+        if self.shared_network is not self.network:
+            weights |= nest("shared_network", weights_of(self.shared_network))
+        if self.signature:
+            weights |= nest("signature", vars(self.signature))
+        if self.shared_head:
+            weights |= nest("shared_head", vars(self.shared_head))
+        return weights
+
+
+def load_bundle(folder: Path | str) -> Bundle:
+    """Read a model folder, onto a GPU if there is one. Nothing is downloaded."""
+    folder = Path(folder)
+    if not (folder / MANIFEST_FILE).is_file():
+        raise FedmedError(
+            f"{folder} is not a model folder: it holds no {MANIFEST_FILE}. "
+            "Name one method's folder under a centre's models, such as centers/A/models/fedavg."
+        )
+    manifest = read_record(Manifest, folder / MANIFEST_FILE)
+    if manifest.weights is None:
+        raise DamagedFile(folder / MANIFEST_FILE)
+    file = _weights_file(folder, manifest.weights)
+    try:
+        packed = file.read_bytes()
+    except OSError as error:
+        raise FedmedError(f"Cannot read {file}: {error.strerror}. Copy the whole model folder.") from error
+    if _digest(packed) != manifest.weights:
+        raise DamagedFile(file)
+    try:
+        return Bundle.assemble(manifest, unpack(packed))
+    except ValueError as error:
+        raise DamagedFile(folder / MANIFEST_FILE) from error
+
+
+def _weights_file(folder: Path, digest: str) -> Path:
+    return folder / f"weights-{digest}.safetensors"
+
+
+def _digest(packed: bytes) -> str:
+    return hashlib.sha256(packed).hexdigest()[:16]
+
+
+def _checked(arrays: Arrays, layout: Layout) -> Arrays:
+    if layout_of(arrays) != layout:
+        raise ValueError("the arrays do not have their model's layout")
+    return arrays
+
+
+def _network(spec: NetworkSpec, weights: Arrays) -> Network:
+    network = Network(spec)
+    load_weights(network, _checked(weights, layout_of(weights_of(network))))
+    place(network, best_device())
+    return network.eval()
+
+
+def _signature(arrays: Arrays, features: int) -> Signature:
+    columns, units = arrays.get("columns", np.zeros(0)), np.size(arrays.get("offsets", ()))
+    _checked(arrays, Signature.layout(columns.size, units))
+    if units > MOST_HIDDEN_UNITS or not 0 < len(columns) <= features:
+        raise ValueError("the signature is empty or too large")
+    if columns.min() < 0 or columns.max() >= features:
+        raise ValueError("the signature reads features that the network does not have")
+    return Signature(**arrays)

@@ -1,0 +1,162 @@
+"""Fitting a centre's models on its training patients. A model that cannot be fitted is left out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import torch
+from scipy.special import expit
+from sklearn.metrics import log_loss
+
+from fedmed.cohort.samples import Samples
+from fedmed.evaluation.roc import youden_threshold
+from fedmed.models.network import Network
+from fedmed.protocol.arrays import Array
+from fedmed.protocol.base import ModelName, fedmed_version
+from fedmed.protocol.fingerprint import derive_seed
+from fedmed.protocol.study import SignatureSettings, Study
+from fedmed.signature.bundle import Bundle
+from fedmed.signature.clinical import ClinicalModel, Fusion, SignatureName, Variables, fusion_design
+from fedmed.signature.domain import Domain
+from fedmed.signature.features import Deep
+from fedmed.signature.folds import can_fit, out_of_fold
+from fedmed.signature.logistic import Linear, calibrate
+from fedmed.signature.manifest import Manifest
+from fedmed.signature.own import Signature, fit_signature
+from fedmed.signature.shared import SharedHead, SharedSignature, head_without
+from fedmed.signature.tree import Tree, best_depth
+from fedmed.signature.variables import encode, learn_variables
+
+M = TypeVar("M", Signature, SharedHead)
+
+# What stands in for the study's primary model at a centre that could not fit it.
+_FALLBACKS: tuple[ModelName, ...] = ("fusion", "signature", "shared_signature", "network")
+
+
+def fit_clinical(study: Study, training: Samples, seed: int) -> ClinicalModel | None:
+    """None without a usable variable, or with under three patients of a class."""
+    labels, seed = training.labels, derive_seed(seed, "clinical")
+    variables = learn_variables(training.clinical, study.clinical.variables)
+    if not variables or not can_fit(labels):
+        return None
+    design = encode(variables, training.clinical)
+    is_tree = study.clinical.model == "tree"
+    fit = partial(Tree.fit, depth=best_depth(design, labels, seed), seed=seed) if is_tree else Linear.fit
+    scores = out_of_fold(
+        labels, study.signature.folds, seed, lambda on: fit(design[on], labels[on]).score(design[~on])
+    )
+    threshold = youden_threshold(labels, scores)
+    return ClinicalModel(variables=variables, classifier=fit(design, labels), threshold=threshold)
+
+
+def fit_bundle(
+    study: Study,
+    method: str,
+    center: str,
+    network: Network,
+    views: int,
+    training: Samples,
+    deep: Deep,
+    held_out: Array,
+    shared: SharedSignature | None,
+    clinical: ClinicalModel | None,
+    seed: int,
+) -> Bundle:
+    """`deep` is `training` under `network`, and `held_out` marks the patients that no network trained on.
+
+    Both signatures are fitted on all training patients. Their calibration, the fusion and the thresholds
+    rest on out-of-fold scores: of the held-out patients if there are three of each class, else of all.
+    """
+    judges = held_out if can_fit(training.labels[held_out]) else np.ones(len(training), bool)
+    folds = _Folds(training, judges, study.signature, derive_seed(seed, "signature"))
+    labels = training.labels[judges]
+    signature = shared_head = fusion = None
+    logits: dict[SignatureName, Array] = {}
+    thresholds: dict[ModelName, float] = {"network": youden_threshold(labels, deep.network[judges])}
+    if can_fit(labels) and (own := folds.own_signature(deep)):
+        signature, logits["signature"] = own
+    if shared and can_fit(labels):
+        shared_head, logits["shared_signature"] = folds.shared_signature(shared)
+    elif shared:
+        shared_head, thresholds["shared_signature"] = SharedHead.of(shared.pooled, shared.head), 0.5
+    for name, values in logits.items():
+        thresholds[name] = youden_threshold(labels, expit(values))
+    if clinical and logits:
+        fusion, thresholds["fusion"] = folds.fusion(logits, clinical.variables)
+    if clinical:
+        thresholds["clinical"] = clinical.threshold
+    manifest = Manifest(
+        fedmed=fedmed_version(),
+        study=study.name,
+        method=method,
+        center=center,
+        synthetic_data=study.synthetic_data,
+        primary_model=next(name for name in (study.primary[1], *_FALLBACKS) if name in thresholds),
+        thresholds=thresholds,
+        outcome=study.outcome,
+        image=study.image,
+        views=views,
+        network=network.spec,
+        trained_on=Domain.of(training),
+        variables=study.clinical,
+        clinical=clinical,
+        fusion=fusion,
+    )
+    shared_network = shared.network if shared and not _same_weights(shared.network, network) else network
+    return Bundle(manifest, network, signature, shared_head, shared_network)
+
+
+@dataclass(frozen=True)
+class _Folds:
+    """Fits a model on all training patients, and judges it by the out-of-fold scores of the `judges`."""
+
+    training: Samples
+    judges: Array
+    settings: SignatureSettings
+    seed: int
+
+    def own_signature(self, deep: Deep) -> tuple[Signature, Array] | None:
+        """The calibrated signature, and the judges' calibrated logits. Each fold selects its own features."""
+
+        def left_out(on: Array) -> Array:
+            fold = fit_signature(deep.subset(on), self.training.subset(on), self.settings, self.seed)
+            return fold.logits(deep.subset(~on), self.training.subset(~on)) if fold else np.zeros(sum(~on))
+
+        signature = fit_signature(deep, self.training, self.settings, self.seed)
+        return signature and self._calibrated(signature, left_out)
+
+    def shared_signature(self, shared: SharedSignature) -> tuple[SharedHead, Array]:
+        def left_out(on: Array) -> Array:
+            fold = head_without(shared, self.training, on, self.settings)
+            return fold.logits(shared.deep.subset(~on), self.training.subset(~on))
+
+        return self._calibrated(SharedHead.of(shared.pooled, shared.head), left_out)
+
+    def fusion(self, logits: dict[SignatureName, Array], variables: Variables) -> tuple[Fusion, float]:
+        """The fusion with whichever signature gives the lower cross-validated log loss, and its threshold."""
+        judges = self.training.subset(self.judges)
+        labels = judges.labels
+
+        def left_out(design: Array, on: Array) -> Array:
+            return Linear.fit(design[on], labels[on]).score(design[~on])
+
+        designs = {name: fusion_design(values, variables, judges) for name, values in logits.items()}
+        scores = {
+            name: out_of_fold(labels, self.settings.folds, self.seed, partial(left_out, design))
+            for name, design in designs.items()
+        }
+        best = min(scores, key=lambda name: log_loss(labels, scores[name]))
+        fusion = Fusion(signature=best, variables=variables, classifier=Linear.fit(designs[best], labels))
+        return fusion, youden_threshold(labels, scores[best])
+
+    def _calibrated(self, model: M, left_out: Callable[[Array], Array]) -> tuple[M, Array]:
+        logits = out_of_fold(self.training.labels, self.settings.folds, self.seed, left_out)[self.judges]
+        slope, intercept = calibrate(logits, self.training.labels[self.judges])
+        return model.calibrated(slope, intercept), slope * logits + intercept
+
+
+def _same_weights(first: Network, second: Network) -> bool:
+    pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=True)
+    return all(torch.equal(one.cpu(), other.cpu()) for one, other in pairs)

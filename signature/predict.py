@@ -1,0 +1,64 @@
+"""Scoring new patients with a model folder, offline."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fedmed.cohort.samples import Samples
+from fedmed.cohort.study_view import read_new_patients
+from fedmed.protocol.errors import FedmedError
+from fedmed.protocol.files import write_atomically, write_csv
+from fedmed.signature.bundle import Bundle, load_bundle
+from fedmed.signature.gradcam import gradcam_png, picture_names
+from fedmed.signature.manifest import Manifest
+from fedmed.signature.variables import column_of
+
+
+def predict(bundle: Bundle, table: Path | str, *, gradcam: Path | str | None = None) -> pd.DataFrame:
+    """One row per patient: `patient_id`, each model's probability, `class` and `warnings`.
+
+    With a `gradcam` folder, a picture per patient is written there and named in a further column.
+    """
+    manifest = bundle.manifest
+    samples, notices = read_new_patients(Path(table), manifest.image, manifest.variables)
+    scores = bundle.score(samples)
+    positive = {name: scores[name] >= threshold for name, threshold in bundle.thresholds.items()}
+    classes = np.where(positive[bundle.primary_model], manifest.outcome.positive, manifest.outcome.negative)
+    warnings = [
+        "; ".join([*notices.get(patient, []), *own])
+        for patient, own in zip(samples.ids, _misfits(manifest, samples), strict=True)
+    ]
+    frame = pd.DataFrame({"patient_id": samples.ids, **scores, "class": classes, "warnings": warnings})
+    if gradcam is not None:
+        frame["gradcam"] = picture_names(samples.ids)
+        for patient, name in enumerate(frame["gradcam"]):
+            called = bool(positive["network"][patient])
+            png = gradcam_png(bundle.network, samples, patient, called, manifest.image.neighbours)
+            write_atomically(Path(gradcam) / name, png)
+    return frame
+
+
+def predict_table(model_dir: Path, table: Path, out: Path, *, gradcam: Path | None = None) -> int:
+    """Write `predict`'s table as CSV, and return the number of patients scored."""
+    if out.exists() and table.exists() and out.samefile(table):
+        raise FedmedError(f"{out} is the patient table itself. Give --out another file, such as scores.csv.")
+    if out.is_dir():
+        raise FedmedError(f"{out} is a folder. Give --out a file, such as {out / 'scores.csv'}.")
+    if out.suffix.lower() in {".xlsx", ".xls"}:
+        raise FedmedError(f"The scores are written as CSV. Give --out {out.with_suffix('.csv')} instead.")
+    frame = predict(load_bundle(model_dir), table, gradcam=gradcam)
+    write_csv(out, list(frame.columns), frame.itertuples(index=False))
+    return len(frame)
+
+
+def _misfits(manifest: Manifest, samples: Samples) -> list[list[str]]:
+    """For each patient, what is unlike anything that the model was trained on."""
+    warnings = manifest.trained_on.misfits(samples)
+    for variable in manifest.clinical.variables if manifest.clinical else ():
+        for row, warning in variable.misfits(column_of(samples.clinical, variable.name)).items():
+            warnings[row].append(warning)
+    if manifest.synthetic_data:
+        for own in warnings:
+            own.append("the model was trained on synthetic data")
+    return warnings
