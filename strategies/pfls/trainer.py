@@ -1,0 +1,101 @@
+"""A centre's round of PFLS: restart from the shared network, RKTM, then KSDL around the key layers."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fedmed.cohort.samples import Samples
+from fedmed.models.network import TAP_NAMES, Network, load_weights, weights_of
+from fedmed.protocol.arrays import Arrays, group, nest
+from fedmed.strategies.pfls import PflsSettings
+from fedmed.strategies.pfls.ksdl import Ksdl
+from fedmed.strategies.pfls.rktm import Rktm
+from fedmed.strategies.run import Run, Update
+from fedmed.strategies.trainer import Trainer
+
+# What a key layer stands for: the stem, or its stage's last block.
+KEY_MODULES = {
+    "stem": ("backbone.conv1", "backbone.bn1"),
+    "stage1": ("backbone.layer1.1",),
+    "stage2": ("backbone.layer2.1",),
+    "stage3": ("backbone.layer3.1",),
+    "stage4": ("backbone.layer4.1",),
+}
+
+
+class PflsTrainer(Trainer[PflsSettings]):
+    def __init__(
+        self, run: Run[PflsSettings], center: str, samples: Samples, device: torch.device, cache: Path
+    ) -> None:
+        super().__init__(run, center, samples, device, cache)
+        self.rktm = Rktm(self) if self.settings.rktm else None
+        self.key_layers: list[str] = []
+        self.has_trained = False
+
+    def train(self, round_number: int, download: Arrays) -> Update:
+        self.receive(download)
+        self.network.train()
+        metrics = self.learn_from_teacher(round_number)
+        if self.settings.ksdl and round_number > 1:
+            metrics |= self.learn_from_centers(round_number, download, metrics["loss"])
+        self.has_trained = True
+        return Update(self.upload(), len(self.slices), metrics)
+
+    def receive(self, download: Arrays) -> None:
+        if self.settings.restart_from_shared:
+            personal = tuple(f"{module}." for module in self._key_modules)
+            shared = {k: v for k, v in group("shared", download).items() if not k.startswith(personal)}
+            load_weights(self.network, shared, strict=False)
+
+    def learn_from_teacher(self, round_number: int) -> dict[str, float]:
+        """Stage I, which also chooses the key layers. Without RKTM it is plain training, with none."""
+        if self.rktm is None:
+            return self.fit(round_number, self.step, self.network.parameters())
+        metrics, layer_weights = self.rktm.train(round_number)
+        weight_of = dict(zip(TAP_NAMES, layer_weights, strict=True))
+        # The sort is stable, so of equal layers the earlier wins.
+        self.key_layers = sorted(TAP_NAMES, key=lambda name: -weight_of[name])[: self.settings.key_layers]
+        for name in TAP_NAMES:
+            metrics[f"layer_weight/{name}"] = weight_of[name]
+            metrics[f"key_layer/{name}"] = float(name in self.key_layers)
+        return metrics
+
+    def learn_from_centers(
+        self, round_number: int, download: Arrays, first_stage_loss: float
+    ) -> dict[str, float]:
+        """Stage II."""
+        load_weights(self._shared, group("shared", download))
+        frozen = [self.network.get_submodule(module) for module in self._key_modules]
+        return Ksdl(self, self._shared, first_stage_loss).train(round_number, frozen)
+
+    def state(self) -> Arrays:
+        if not self.has_trained:
+            return {}
+        return (
+            {"key_layers": np.array([name in self.key_layers for name in TAP_NAMES], np.uint8)}
+            | nest("network", weights_of(self.network))
+            | nest("rktm", self.rktm.state() if self.rktm else {})
+        )
+
+    def restore(self, state: Arrays) -> None:
+        if not state:
+            return
+        self.has_trained = True
+        self.key_layers = [TAP_NAMES[index] for index in np.flatnonzero(state["key_layers"])]
+        load_weights(self.network, group("network", state))
+        if self.rktm:
+            self.rktm.restore(group("rktm", state))
+
+    def final_network(self, download: Arrays) -> Network:
+        """The personal network, unless the centre missed every round."""
+        return self.network.eval() if self.has_trained else self.shared_network(download)
+
+    @cached_property
+    def _shared(self) -> Network:
+        return self.new_network().requires_grad_(False).eval()
+
+    @property
+    def _key_modules(self) -> list[str]:
+        return [module for name in self.key_layers for module in KEY_MODULES[name]]
