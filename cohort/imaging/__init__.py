@@ -1,0 +1,1 @@
+"""Images and masks in, ROIs out. `roi.read_rois` is the way in."""

@@ -1,0 +1,84 @@
+"""DICOM Segmentation objects: binary, fractional and label map."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import highdicom
+import numpy as np
+from pydicom.dataset import Dataset
+
+from fedmed.cohort.imaging.dicom_frames import Plane, frame_count, frame_value, plane_of
+from fedmed.cohort.imaging.files import check_size, refusal
+from fedmed.cohort.imaging.grid import SAME_PLACE_MM, Grid, Region, Scan, bounds, upward_normal
+from fedmed.cohort.imaging.structures import choose_structure, empty_mask
+from fedmed.cohort.imaging.voxel_mask import VoxelMask
+
+
+@dataclass(frozen=True)
+class Segment:
+    mask: VoxelMask
+    series_uids: frozenset[str]
+    frame_of_reference: str
+
+    def place(self, scan: Scan) -> Region:
+        grid = self.mask.grid
+        _, distances = scan.grid.nearest_slices(grid.origins)
+        if scan.series_uid in self.series_uids and np.abs(distances).max() < SAME_PLACE_MM:
+            # Overlapping slices are thicker than their spacing, yet each frame belongs to one of them.
+            grid = replace(grid, thickness=min(grid.thickness, scan.grid.thickness))
+        return replace(self.mask, grid=grid).place(scan)
+
+
+def read_segment(path: Path, header: Dataset, wanted: str | None) -> Segment:
+    is_label_map = header.SegmentationType == "LABELMAP"
+    names = {int(item.SegmentNumber): str(item.get("SegmentLabel") or "") for item in header.SegmentSequence}
+    if is_label_map:
+        names.pop(header.get("PixelPaddingValue", 0), None)
+    number = choose_structure(path, names, wanted)
+    indices = [
+        index
+        for index in range(frame_count(header))
+        if is_label_map
+        or frame_value(header, index, "SegmentIdentificationSequence", "ReferencedSegmentNumber") == number
+    ]
+    if not indices:
+        raise empty_mask(path)
+    check_size(path, len(indices), header.Rows, header.Columns)
+    planes = _planes(path, header, indices)
+    normal = upward_normal(*planes[indices[0]].steps)
+    indices.sort(key=lambda index: float(planes[index].origin @ normal))
+
+    image = highdicom.imread(path, lazy_frame_retrieval=True)
+    frames = (image.get_stored_frame(index + 1) for index in indices)
+    half = (header.get("MaximumFractionalValue") or 1) / 2
+    chosen = np.stack([frame == number if is_label_map else frame >= half for frame in frames])
+    window = bounds(chosen)
+    if window is None:
+        raise empty_mask(path)
+    spacing = frame_value(header, indices[0], "PixelMeasuresSequence", "SpacingBetweenSlices")
+    grid = _grid(path, [planes[index] for index in indices], abs(float(spacing or np.nan)))
+    return Segment(
+        VoxelMask(path, grid.cropped(window), chosen[window]),
+        frozenset(str(item.SeriesInstanceUID) for item in header.get("ReferencedSeriesSequence", [])),
+        str(header.get("FrameOfReferenceUID") or ""),
+    )
+
+
+def _planes(path: Path, header: Dataset, indices: list[int]) -> dict[int, Plane]:
+    planes = {index: plane for index in indices if (plane := plane_of(header, index))}
+    if len(planes) < len(indices) or not all(p.stacks_with(planes[indices[0]]) for p in planes.values()):
+        raise refusal(path, "its frames have no positions, or are not parallel. Export it as NRRD or NIfTI.")
+    return planes
+
+
+def _grid(path: Path, planes: list[Plane], spacing: float) -> Grid:
+    """Empty frames may be left out, so the distance between frames only bounds their thickness."""
+    first = planes[0]
+    origins = np.array([plane.origin for plane in planes])
+    gaps = np.diff(origins @ upward_normal(*first.steps))
+    if (gaps < SAME_PLACE_MM).any():
+        raise refusal(path, "the segment has several frames at one position. Export one phase only.")
+    declared = spacing if spacing > 0 else first.thickness
+    thickness = np.fmin.reduce([declared, *gaps])
+    row_step, column_step = first.steps
+    return Grid(origins, row_step, column_step, *first.size, float(np.nan_to_num(thickness, nan=1)))

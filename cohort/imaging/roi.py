@@ -1,0 +1,139 @@
+"""From one row's image and mask or box to its region of interest."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fedmed.cohort.imaging import pictures
+from fedmed.cohort.imaging.crop import crop
+from fedmed.cohort.imaging.dicom_series import open_dicom
+from fedmed.cohort.imaging.files import files_under, is_dicom, refusal, volume_reader
+from fedmed.cohort.imaging.grid import Region, Scan
+from fedmed.cohort.imaging.regions import Box, box_region, read_structure, structure_region, whole_region
+from fedmed.cohort.imaging.volume_file import open_volume
+from fedmed.cohort.samples import RoiKind
+from fedmed.protocol.arrays import Array
+
+BORDER_PIXELS = 32
+BORDER_SLICES = 1
+
+
+@dataclass(frozen=True)
+class RoiSource:
+    image: Path
+    mask: Path | None = None
+    roi: str | None = None
+    series: str | None = None
+    # x0, y0, x1, y1, z0, z1, ends included: the file's own columns and rows, and slices by ascending position
+    box: Box | None = None
+
+
+@dataclass(frozen=True)
+class Roi:
+    """An ROI with its border. Slices run to the head, rows to the back and columns to the patient's left."""
+
+    voxels: (
+        Array  # (Z, Y, X) HU, int16 if exact or else float32; if windowed, uint8 (Z, Y, X) or (Z, Y, X, 3)
+    )
+    mask: Array  # (Z, Y, X) bool
+    spacing_mm: tuple[float, float, float]  # x, y, z; NaN if windowed
+    kind: RoiKind
+    windowed: bool  # from PNG or JPEG
+    scanner: str  # maker and model; "" where unknown
+    roi_voxels: int
+    roi_mean: float
+    notices: tuple[str, ...]
+
+
+def read_rois(source: RoiSource) -> list[Roi]:
+    """One ROI, or one for each picture when a folder's pictures differ in size."""
+    for path in (source.image, source.mask):
+        if path is not None and not path.exists():
+            raise refusal(path, "no such file or folder. Check the path in the table.")
+    if source.mask is not None and source.box is not None:
+        raise refusal(source.image, "has both a mask and a box. Keep one of them.")
+
+    if source.image.is_file() and volume_reader(source.image):
+        return [_read_scan(source, [])]
+    files = files_under(source.image)
+    if dicom_files := [file for file in files if is_dicom(file)]:
+        return [_read_scan(source, dicom_files)]
+    if slices := pictures.slices_at(source.image, files):
+        return _read_pictures(source, slices)
+    if source.image.is_dir():
+        raise refusal(
+            source.image,
+            "holds no DICOM, PNG or JPEG slices. Name their folder, or a NIfTI, NRRD or MHA file itself.",
+        )
+    raise refusal(source.image, "is not DICOM, NIfTI, NRRD, MHA, PNG or JPEG. Unpack or export it as one.")
+
+
+def source_files(source: RoiSource) -> list[Path]:
+    """Every existing file that the ROI may depend on. None is opened."""
+    paths = [source.image] if source.mask is None else [source.image, source.mask]
+    return sorted({file for path in paths for file in files_under(path)})
+
+
+def _read_scan(source: RoiSource, dicom_files: list[Path]) -> Roi:
+    mask = source.mask
+    drawings = pictures.pictures_at(mask, files_under(mask)) if mask else []
+    structure = read_structure(mask, source.roi) if mask and not drawings else None
+    if dicom_files:
+        drawn_on = structure.series_uids if structure else frozenset()
+        scan = open_dicom(source.image, dicom_files, source.series, drawn_on)
+    else:
+        scan = open_volume(source.image)
+
+    if mask is None:
+        return _unmasked(source, scan)
+    if structure:
+        return _cut(scan, structure_region(mask, structure, scan), "mask")
+    if len(drawings) > 1 or scan.grid.shape[0] > 1:
+        raise refusal(
+            mask,
+            "a PNG mask has no position, so it fits only an image of one slice. "
+            "Export the mask as NIfTI, NRRD, RTSTRUCT or DICOM SEG.",
+        )
+    return _masked_by_pictures(source, mask, drawings, [scan])[0]
+
+
+def _read_pictures(source: RoiSource, slices: list[Path]) -> list[Roi]:
+    scans = pictures.open_pictures(source.image, slices)
+    mask = source.mask
+    if mask is None:
+        if source.box is not None and len(scans) > 1:
+            raise refusal(
+                source.image, "its pictures differ in size, so one box cannot fit. Give each a row."
+            )
+        return [_unmasked(source, scan) for scan in scans]
+    drawings = pictures.pictures_at(mask, files_under(mask))
+    if not drawings:
+        raise refusal(mask, "PNG and JPEG slices have no position, so their masks must be PNG files too.")
+    return _masked_by_pictures(source, mask, pictures.pair_masks(mask, drawings, slices), scans)
+
+
+def _masked_by_pictures(source: RoiSource, mask: Path, drawings: list[Path], scans: list[Scan]) -> list[Roi]:
+    regions = pictures.picture_regions(mask, drawings, scans, source.roi)
+    return [_cut(scan, region, "mask") for scan, region in zip(scans, regions, strict=True) if region]
+
+
+def _unmasked(source: RoiSource, scan: Scan) -> Roi:
+    if source.box is None:
+        return _cut(scan, whole_region(scan), "whole")
+    return _cut(scan, box_region(source.box, scan), "box")
+
+
+def _cut(scan: Scan, region: Region, kind: RoiKind) -> Roi:
+    part = crop(scan, region, BORDER_PIXELS, BORDER_SLICES)
+    return Roi(
+        voxels=part.voxels,
+        mask=part.mask,
+        spacing_mm=part.spacing_mm,
+        kind=kind,
+        windowed=scan.windowed,
+        scanner=scan.scanner,
+        roi_voxels=int(np.count_nonzero(part.mask)),
+        roi_mean=float(part.voxels[part.mask].mean(dtype=np.float64)),
+        notices=(*scan.notices, *region.notices, *part.notices),
+    )
