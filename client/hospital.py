@@ -29,11 +29,19 @@ from fedmed.runtime.kit import read_kit
 
 
 class Hospital:
-    def __init__(self, kit: KitFolder, notify: Callable[[str], None], outputs: Path | None = None) -> None:
+    def __init__(
+        self,
+        kit: KitFolder,
+        notify: Callable[[str], None],
+        outputs: Path | None = None,
+        *,
+        keep_running: bool = False,
+    ) -> None:
         identity = read_kit(kit.root)
         self.kit = kit
         self.notify = notify
         self.outputs = outputs
+        self.keep_running = keep_running
         self.gate = Gate(identity.center, identity.private_key_file, kit.audit)
         self.finished = threading.Event()
         self._site: Site | None = None
@@ -96,7 +104,8 @@ class Hospital:
             case requests.Finish():
                 self.notify(f"Study {site.study.name} has finished.")
                 self._site = None
-                self.finished.set()
+                if not self.keep_running:
+                    self.finished.set()
                 return Done(), {}
         assert_never(request)
 

@@ -1,5 +1,6 @@
 """The hospital's own rules, in its kit's policy.toml. Nothing that a server sends can change them."""
 
+import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
@@ -11,7 +12,7 @@ from fedmed.protocol.errors import ErrorCode, FedmedError
 from fedmed.protocol.files import write_atomically
 from fedmed.protocol.settings_file import read_toml, validate
 from fedmed.protocol.study import Study
-from fedmed.strategies.registry import settings_of
+from fedmed.strategies.registry import pretrained_models
 
 ANY = "*"
 
@@ -35,7 +36,7 @@ pass_model_on = true
 minimum_group = 10
 
 # The pretrained weights that may be loaded, and downloaded if they are not in pretrained/NAME/.
-pretrained_models = ["timm/resnet18.a1_in1k", "facebook/dinov2-small"]
+pretrained_models = {pretrained_models}
 """
 
 
@@ -53,10 +54,7 @@ class Policy(Record):
     def approve(self, study: Study) -> None:
         _require("studies", self.studies, [study.name])
         _require("methods", self.methods, study.methods)
-        for method in study.methods:
-            _require(
-                "pretrained_models", self.pretrained_models, settings_of(study, method).pretrained_models()
-            )
+        _require("pretrained_models", self.pretrained_models, pretrained_models(study))
 
 
 def _require(key: str, allowed: tuple[str, ...], asked: Iterable[str]) -> None:
@@ -76,5 +74,8 @@ def read_policy(path: Path) -> Policy:
         raise FedmedError(str(error), ErrorCode.POLICY) from error
 
 
-def write_policy(path: Path, *, synthetic_images: bool = False) -> None:
-    write_atomically(path, _POLICY_FILE.format(synthetic_images=str(synthetic_images).lower()))
+def write_policy(path: Path, *, simulated: bool = False) -> None:
+    """A simulated centre agrees to everything, since its data is the coordinator's own."""
+    models = [ANY] if simulated else ["timm/resnet18.a1_in1k", "facebook/dinov2-small"]
+    text = _POLICY_FILE.format(synthetic_images=json.dumps(simulated), pretrained_models=json.dumps(models))
+    write_atomically(path, text)

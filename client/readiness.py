@@ -5,14 +5,13 @@ from fedmed.client.site import Site
 from fedmed.protocol.arrays import Array
 from fedmed.protocol.base import fedmed_version
 from fedmed.protocol.replies import Headcount, Readiness
-from fedmed.strategies.registry import settings_of
+from fedmed.strategies.registry import pretrained_models
 
 
 def readiness(site: Site) -> Readiness:
     study, patients = site.study, site.patients
-    for method in study.methods:
-        for source in settings_of(study, method).pretrained_models():
-            site.find_weights(source)
+    for source in pretrained_models(study):
+        site.find_weights(source)
     is_test, missing = patients.is_test[1], patients.cohort.missing_variables
     site.notify(f"Study {study.name}: {(~is_test).sum()} training and {is_test.sum()} test patients.")
     return Readiness(

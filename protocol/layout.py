@@ -27,12 +27,23 @@ class _Folder:
 
 
 class ServerFolder(_Folder):
+    @classmethod
+    def find(cls, folder: Path) -> "ServerFolder":
+        """`folder`, or the server's inside it if it is the one that `init` or `simulate` made."""
+        return cls(folder / "server" if (folder / "server" / "identity").is_dir() else folder)
+
     @property
     def status_file(self) -> Path:
         return self.root / "status.json"
 
 
 class KitFolder(_Folder):
+    @classmethod
+    def find(cls, folder: Path, center: str) -> "KitFolder":
+        """`folder`, or the centre's kit inside it if it is the one that `init` or `simulate` made."""
+        inside = folder / "centers" / center
+        return cls(inside if inside.is_dir() else folder)
+
     @property
     def policy_file(self) -> Path:
         return self.root / "policy.toml"

@@ -23,21 +23,6 @@ _HEADER = (
 )
 
 
-def check_roster(study: Study, centers: tuple[str, ...]) -> None:
-    for name in study.external:
-        if name not in centers:
-            raise FedmedError(
-                f"external names '{name}', which is not among the centres: {', '.join(centers)}."
-            )
-    training = len(set(centers) - set(study.external))
-    if not training:
-        raise FedmedError("No centre is left to train. Add one, or take one out of external.")
-    if (study.federation.quorum or 0) > training:
-        raise FedmedError(
-            f"federation.quorum is {study.federation.quorum}, but only {training} centres train."
-        )
-
-
 def check_centers(session: Session) -> None:
     session.stage(f"Checking centres {', '.join(session.centers)} as they connect")
     _check(session, session.centers, session.patience())

@@ -69,7 +69,7 @@ class Exchange:
 
     def online(self) -> Mapping[str, Hashable]:
         """The connected centres, each with a value that changes when it connects anew."""
-        online = self.federation.online()
+        online = {c: token for c, token in self.federation.online().items() if c in self.public_keys}
         if online != self._online or not self.monitor.status.connected:
             for center in self.public_keys:
                 if center in online and online[center] != self._online.get(center):
@@ -147,22 +147,23 @@ class Exchange:
             question.sent_id = None
             if message.has_error() or not self._is_genuine(center, question.message, message):
                 if question.attempts >= ATTEMPTS:
-                    self._file_failure(center, ErrorCode.INTERNAL, answers)
+                    self._leave_out(center, "its replies were too large, broken or not its own", answers)
                     del pending[center]
                 continue
             del pending[center]
             try:
                 reply = _read(center, question.message, message, inspect)
             except ValueError as error:
-                answers.absent[center] = reason = str(error)
-                self.journal.say(
-                    "refused", f"Left out centre {center}: {reason}.", center=center, reason=reason
-                )
+                self._leave_out(center, str(error), answers)
                 continue
             if isinstance(reply, Failure):
                 self._file_failure(center, reply.code, answers)
             else:
                 answers.replies[center], answers.messages[center] = reply, message
+
+    def _leave_out(self, center: str, reason: str, answers: Answers) -> None:
+        answers.absent[center] = reason
+        self.journal.say("refused", f"Left out centre {center}: {reason}.", center=center, reason=reason)
 
     def _file_failure(self, center: str, code: ErrorCode, answers: Answers) -> None:
         if code is ErrorCode.CHECKPOINT_LOST:

@@ -6,22 +6,21 @@ from fedmed.models.pretrained import find_weights
 from fedmed.protocol.layout import ServerFolder
 from fedmed.protocol.study import Study
 from fedmed.runtime.link import open_federation
-from fedmed.runtime.roster import read_roster
-from fedmed.server.check import check_roster
+from fedmed.runtime.roster import Roster
 from fedmed.server.course import run_study
 from fedmed.server.exchange import Exchange
 from fedmed.server.journal import Journal
 from fedmed.server.monitor import Monitor
+from fedmed.server.roles import check_roles
 from fedmed.server.session import Session
 from fedmed.strategies.registry import settings_of
 
 
 def serve_study(
-    folder: ServerFolder, study: Study, outputs: Path, listen: str | None, metrics_port: int
+    folder: ServerFolder, roster: Roster, study: Study, outputs: Path, listen: str | None, metrics_port: int
 ) -> None:
-    roster = read_roster(folder.root)
     centers = tuple(roster.centers)
-    check_roster(study, centers)
+    check_roles(study, centers)
     for method in study.methods:
         find_weights(settings_of(study, method).backbone_weights, folder.pretrained)
     journal, monitor = Journal(outputs / "events.jsonl"), Monitor(study.name)

@@ -49,3 +49,9 @@ def find_method(name: str) -> Method:
 
 def settings_of(study: Study, method: str) -> MethodSettings:
     return find_method(method).settings.model_validate(study.method_settings[method])
+
+
+def pretrained_models(study: Study) -> list[str]:
+    return sorted(
+        {source for method in study.methods for source in settings_of(study, method).pretrained_models()}
+    )

@@ -1,0 +1,62 @@
+"""The folders that `fedmed init` makes: the server's, and a kit for each centre."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from fedmed.client.policy import write_policy
+from fedmed.cohort.template import write_template
+from fedmed.protocol.files import write_atomically
+from fedmed.protocol.layout import KitFolder, ServerFolder
+from fedmed.protocol.study import Study
+from fedmed.report.ethics import write_ethics_sheet
+from fedmed.runtime.provision import add_center, create_federation
+from fedmed.runtime.roster import read_roster
+from fedmed.strategies.study_file import read_study
+
+_INSTRUCTIONS = """\
+This is the kit of centre {center}. Keep it private: identity/ holds the centre's key.
+
+1. Read ethics.html, which says what leaves the hospital, and set your rules in policy.toml.
+2. Fill in template.xlsx, and save it beside your scans.
+3. In this folder, run:  fedmed prepare YOUR_TABLE --out cohort --study study.toml
+4. Check the ROIs on the contact sheet in cohort/.
+5. In this folder, run:  fedmed-client --center {center}
+"""
+
+
+def packaged_study(name: str) -> Path:
+    return Path(str(files("fedmed.cli") / "templates" / f"{name}.toml"))
+
+
+def initialise(root: Path, centers: Sequence[str], address: str, study_file: Path | None) -> None:
+    server = ServerFolder(root / "server")
+    source = study_file or (server.study_file if server.study_file.exists() else packaged_study("study"))
+    study = read_study(source)
+    create_federation(root, centers, address)
+    write_atomically(server.study_file, source.read_bytes())
+    for center in centers:
+        furnish(KitFolder(root / "centers" / center), center, server, study)
+
+
+def admit(server: ServerFolder, center: str, kit_dir: Path) -> None:
+    study = read_study(server.study_file)
+    add_center(server.root, center, kit_dir)
+    furnish(KitFolder(kit_dir), center, server, study)
+
+
+def furnish(
+    kit: KitFolder, center: str, server: ServerFolder, study: Study, *, simulated: bool = False
+) -> None:
+    """Give a kit the study and its papers. A policy that is already there is the hospital's, and stays."""
+    if not kit.policy_file.exists():
+        write_policy(kit.policy_file, simulated=simulated)
+    write_atomically(kit.root / "README.txt", _INSTRUCTIONS.format(center=center))
+    write_papers(kit.root, server, server.study_file, study)
+
+
+def write_papers(folder: Path, server: ServerFolder, study_file: Path, study: Study) -> None:
+    """What a hospital needs of a study: its file, a table to fill in, and the sheet for its ethics board."""
+    write_atomically(KitFolder(folder).study_file, study_file.read_bytes())
+    write_template(folder / "template.xlsx", study)
+    write_ethics_sheet(study, list(read_roster(server.root).centers), folder / "ethics.html")

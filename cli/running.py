@@ -1,0 +1,70 @@
+"""What the three commands have in common: how they start, end, speak and take overrides."""
+
+import _thread
+import os
+import signal
+import sys
+import threading
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedmed.protocol.errors import FedmedError
+
+if TYPE_CHECKING:
+    from fedmed.protocol.study import Study
+
+Methods = Annotated[str | None, typer.Option(metavar="A,B", help="Run these methods, not the study file's.")]
+Rounds = Annotated[int | None, typer.Option(min=1, help="Train every method for this many rounds.")]
+Seed = Annotated[int | None, typer.Option(help="The training seed, in place of the study file's.")]
+Table = Annotated[Path, typer.Argument(help="The patient table, as CSV or xlsx.")]
+SkipBadRows = Annotated[bool, typer.Option("--skip-bad-rows", help="Go on without rows that have problems.")]
+Supervised = Annotated[bool, typer.Option("--supervised", hidden=True)]
+
+
+def new_app(help_text: str | None = None) -> typer.Typer:
+    return typer.Typer(
+        help=help_text, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+
+
+def run(app: typer.Typer) -> None:
+    # A service manager's stop ends the work as Ctrl-C does.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        app()
+    except FedmedError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.filename or 'the system refused'}: {error.strerror or error}.")
+
+
+def end_with_parent() -> None:
+    """Stop once standard input closes, which it does however the launcher ends."""
+
+    def watch() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        _thread.interrupt_main()
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def say(text: str) -> None:
+    print(f"{datetime.now():%H:%M:%S}  {text}", flush=True)
+
+
+def names_in(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def load_study(
+    path: Path, methods: str | None = None, rounds: int | None = None, seed: int | None = None
+) -> "Study":
+    from fedmed.strategies.study_file import read_study
+
+    return read_study(
+        path, methods=None if methods is None else names_in(methods.lower()), rounds=rounds, seed=seed
+    )

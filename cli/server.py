@@ -1,0 +1,47 @@
+"""The `fedmed-server` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedmed.cli.running import Methods, Rounds, Seed, Supervised, end_with_parent, load_study, new_app, run
+from fedmed.protocol.layout import ServerFolder
+
+app = new_app()
+
+
+@app.command()
+def serve(
+    folder: Annotated[Path, typer.Option("--dir", help="The server's folder, from `fedmed init`.")] = Path(),
+    study_file: Annotated[
+        Path | None, typer.Option("--study", help="Default: study.toml in the folder.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Default: studies/NAME in the folder.")] = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Default: the port that the kits connect to.")
+    ] = None,
+    metrics_port: Annotated[
+        int, typer.Option(min=0, max=65535, help="Loopback port for Prometheus; 0 takes any free one.")
+    ] = 0,
+    methods: Methods = None,
+    rounds: Rounds = None,
+    seed: Seed = None,
+    supervised: Supervised = False,
+) -> None:
+    """Run a study with the centres on the roster, or resume it if it was interrupted."""
+    from fedmed.runtime.roster import read_roster
+
+    if supervised:
+        end_with_parent()
+    server = ServerFolder.find(folder)
+    roster = read_roster(server.root)
+    study = load_study(study_file or server.study_file, methods, rounds, seed)
+
+    from fedmed.server.serve import serve_study
+
+    serve_study(server, roster, study, out or server.outputs(study.name), listen, metrics_port)
+
+
+def main() -> None:
+    run(app)

@@ -1,0 +1,91 @@
+"""Laying out a whole federation on one machine, from one table."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fedmed.cli.kits import furnish
+from fedmed.cli.launcher import launch
+from fedmed.cli.preparing import prepare
+from fedmed.cli.running import load_study, say
+from fedmed.cohort.prepare import table_centers
+from fedmed.models.pretrained import find_weights
+from fedmed.protocol.errors import FedmedError
+from fedmed.protocol.files import write_atomically
+from fedmed.protocol.layout import KitFolder, ServerFolder
+from fedmed.protocol.study import Study
+from fedmed.runtime.address import free_loopback_address
+from fedmed.runtime.provision import add_center, create_federation, revoke_center, set_address
+from fedmed.runtime.roster import read_roster, roster_file
+from fedmed.server.roles import check_roles
+from fedmed.strategies.registry import pretrained_models
+
+# Marks a folder as a simulation's, whose keys and addresses may be changed at will.
+MARKER = ".simulation"
+
+
+def simulate(
+    table: Path,
+    study_file: Path,
+    out: Path,
+    overrides: dict[str, Any],
+    *,
+    address: str | None = None,
+    set_up_only: bool = False,
+    skip_bad_rows: bool = False,
+) -> None:
+    study = load_study(study_file, **overrides)
+    centers = table_centers(table, study)
+    check_roles(study, centers)
+    _fetch_weights(study)
+    server = ServerFolder(out / "server")
+    if roster_file(server.root).exists() and not (out / MARKER).exists():
+        raise FedmedError(f"{out} holds a real federation's keys. Give the simulation another --out.")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / MARKER).touch()
+    try:
+        lock = FileLock(out / ".lock").acquire(blocking=False)
+    except Timeout as error:
+        raise FedmedError(
+            f"A simulation is already running in {out}. Stop it, or choose another --out."
+        ) from error
+    with lock:
+        for center in centers:
+            cohort = KitFolder(out / "centers" / center).cohort
+            prepare(table, cohort, study, center=center, skip_bad_rows=skip_bad_rows)
+        _provision(out, centers, address or free_loopback_address())
+        write_atomically(server.study_file, study_file.read_bytes())
+        for center in centers:
+            furnish(KitFolder(out / "centers" / center), center, server, study, simulated=True)
+        if set_up_only:
+            say(f"The server's folder and the kits are ready in {out}.")
+        else:
+            launch(
+                out, centers, [f"--{name}={value}" for name, value in overrides.items() if value is not None]
+            )
+
+
+def _fetch_weights(study: Study) -> None:
+    """Once, before every centre would try at the same time."""
+    for source in pretrained_models(study):
+        find_weights(source)
+
+
+def _provision(out: Path, centers: Sequence[str], address: str) -> None:
+    server_dir = out / "server"
+    if not roster_file(server_dir).exists():
+        create_federation(out, centers, address)
+        return
+    admitted = read_roster(server_dir).centers
+    for center in admitted.keys() - set(centers):
+        revoke_center(server_dir, center)
+        shutil.rmtree(out / "centers" / center / "identity", ignore_errors=True)
+    set_address(server_dir, address)
+    for center in centers:
+        if center in admitted:
+            set_address(out / "centers" / center, address)
+        else:
+            add_center(server_dir, center, out / "centers" / center)
