@@ -70,7 +70,7 @@ class Patients:
     def expect(self, found: str, expected: str | None) -> None:
         if expected not in (None, found):
             raise FedmedError(
-                "The cohort has changed since the study began. Ask the coordinator to start the server again.",
+                "The cohort has changed since the study began. The server must be started again.",
                 ErrorCode.DATA_CHANGED,
             )
 

@@ -1,4 +1,4 @@
-"""Everything that a server can ask. Each request holds the whole study, so a restarted centre can answer it."""
+"""All that a server can ask. Each request holds the whole study, so a restarted centre can answer it."""
 
 import secrets
 from typing import ClassVar, Literal

@@ -31,8 +31,9 @@ def check_centers(session: Session) -> None:
         settings = settings_of(session.study, method)
         if settings.sends_synthetic_images and not agreeing:
             raise FedmedError(
-                f"{settings.title} needs synthetic images, and no centre will release any. A hospital with enough "
-                f"patients agrees by setting synthetic_images = true in its policy.toml; or leave {method} out."
+                f"{settings.title} needs synthetic images, and no centre will release any. A hospital with "
+                "enough patients agrees by setting synthetic_images = true in its policy.toml; "
+                f"or leave {method} out."
             )
 
 

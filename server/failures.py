@@ -26,7 +26,7 @@ class CentersFailed(FedmedError):
             f"Centre {center} cannot go on: {MEANINGS[code]}." for center, code in codes.items()
         )
         super().__init__(
-            f"{reasons} The centre's own log has the details. Once that is mended, run the same command again; "
+            f"{reasons} The centre's own log has the details. Mend that and run the same command again; "
             "finished work is kept."
         )
 

@@ -66,7 +66,7 @@ def _fingerprint(course: MethodCourse) -> str:
 def _shared_signature(
     course: MethodCourse, aggregator: Aggregator[MethodSettings]
 ) -> tuple[Arrays, dict[str, float]]:
-    """The pooled moments and the averaged head, with each centre's share of it. Empty if none can give one."""
+    """The pooled moments and the averaged head, with each centre's share of it. Empty if none gives one."""
     network, download = course.run.initial_network(), nest("download", aggregator.shared_download())
     moments, patients = _contributions(course, Moments, download, moments_layout(network))
     if not moments:

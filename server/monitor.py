@@ -57,7 +57,7 @@ class Monitor:
             http, _ = start_http_server(metrics_port, "127.0.0.1", self.registry)
         except OSError as error:
             raise FedmedError(
-                f"Cannot serve metrics on port {metrics_port}: {error.strerror}. Choose another --metrics-port."
+                f"Cannot serve metrics on port {metrics_port}: {error.strerror}. Change --metrics-port."
             ) from error
         self.update(metrics_url=f"http://127.0.0.1:{http.server_port}/metrics")
         stop = threading.Event()

@@ -30,7 +30,7 @@ PACE_ROUNDS = 5
 
 class MethodCourse:
     def __init__(self, session: Session, method: str, repeat: int) -> None:
-        """Finds earlier work, and gathers synthetic images if the method needs them. It trains nothing yet."""
+        """Finds earlier work, and gathers synthetic images if the method needs them. Trains nothing."""
         study = session.study
         self.session = session
         finder = partial(find_weights, offline_folder=session.folder.pretrained)
