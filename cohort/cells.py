@@ -1,0 +1,78 @@
+"""What a cell means, however it was typed: a name, a number, yes or no, or nothing."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_MISSING = {"", "na", "n/a", "n.a.", "#n/a", "nan", "null", "<na>", "-", "--", "\u2013", "\u2014", "?", "."}
+_FLAGS = {"yes": 1, "y": 1, "true": 1, "no": 0, "n": 0, "false": 0}
+
+_PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[., '\u2019])\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?")
+# One mark before exactly three digits may stand for thousands or for decimals.
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def fold(text: str) -> str:
+    """The form in which two spellings are compared: without letter case, width or extra spaces."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def column_key(header: str) -> str:
+    """`Patient ID` and `patient-id` are both `patient_id`."""
+    key = re.sub(r"[ _-]+", "_", fold(header))
+    return {"centre": "center", "patientid": "patient_id"}.get(key, key)
+
+
+def is_missing(text: str) -> bool:
+    return fold(text) in _MISSING
+
+
+def looks_numeric(text: str) -> bool:
+    digits = _digits(text)
+    return bool(_PLAIN.fullmatch(digits) or _GROUPED.fullmatch(digits))
+
+
+def uses_decimal_comma(cells: Iterable[str]) -> bool:
+    """Whether the numbers that can be read only one way all have a comma, and there is one."""
+    marks = {
+        mark
+        for cell in cells
+        if _PLAIN.fullmatch(cell) and not _EITHER_WAY.fullmatch(cell)
+        for mark in ".,"
+        if mark in cell
+    }
+    return marks == {","}
+
+
+def parse_number(text: str, decimal_comma: bool = False) -> float:
+    """Raises ValueError with the end of a sentence that says why the text is no number."""
+    digits = _digits(text)
+    if _EITHER_WAY.fullmatch(digits):
+        if ("," in digits) != decimal_comma:
+            whole = re.sub("[.,]", "", digits)
+            raise ValueError(f"may have a mark for thousands or for decimals; type {whole} or {digits}0")
+    elif grouped := _GROUPED.fullmatch(digits):
+        digits = digits.replace(grouped["mark"], "")
+    if not _PLAIN.fullmatch(digits) or not math.isfinite(number := float(digits.replace(",", "."))):
+        raise ValueError("is not a number; type the number alone, or leave the cell empty")
+    return number
+
+
+def parse_flag(text: str) -> int | None:
+    """1 or 0 for the usual spellings of yes and no, and None for anything else."""
+    meant = meaning(text)
+    return int(meant) if meant in (0, 1) else _FLAGS.get(fold(text))
+
+
+def meaning(text: str) -> str | float:
+    """Equal for cells that say the same, such as `Male` and `male`, or `1` and `1.0`."""
+    try:
+        return parse_number(text)
+    except ValueError:
+        return fold(text)
+
+
+def _digits(text: str) -> str:
+    return fold(text).replace("\u2212", "-")

@@ -1,0 +1,103 @@
+"""Clinical and subgroup variables as numbers and categories, checked against the study."""
+
+import math
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from fedmed.cohort.cells import column_key, fold, is_missing, looks_numeric, meaning, parse_number
+from fedmed.cohort.problems import Problem
+from fedmed.cohort.values import SOURCE_COLUMNS, Entry, Values
+from fedmed.protocol.errors import ErrorCode, FedmedError
+from fedmed.protocol.study import ClinicalSettings, SubgroupSettings, VariableSettings
+
+_OUTCOME_COLUMNS = ("label", "time", "event")
+_STARTS_AS_NUMBER = re.compile(r"[^\w]*\d")
+
+
+@dataclass(frozen=True)
+class Variables:
+    frame: pd.DataFrame  # as `Samples.clinical`; a value that cannot be read is missing
+    absent: tuple[str, ...]  # variables with no column in the table
+    problems: list[Problem]
+
+
+def variable_names(clinical: ClinicalSettings, subgroups: tuple[SubgroupSettings, ...] = ()) -> list[str]:
+    """The columns that a study reads. Refuses one that would give the answer away."""
+    names = list(dict.fromkeys([*clinical.variables, *(subgroup.variable for subgroup in subgroups)]))
+    for name in names:
+        if column_key(name) in (*_OUTCOME_COLUMNS, "split", "patient_id", *SOURCE_COLUMNS):
+            what = "the outcome" if column_key(name) in _OUTCOME_COLUMNS else "not a fact about the patient"
+            raise FedmedError(
+                f"The study names {name!r} as a clinical or subgroup variable, but that column is {what}. "
+                "Take it out of the study file.",
+                ErrorCode.COHORT,
+            )
+    return names
+
+
+def read_variables(
+    values: Values, clinical: ClinicalSettings, subgroups: tuple[SubgroupSettings, ...] = ()
+) -> Variables:
+    names = variable_names(clinical, subgroups)
+    with_cuts = {subgroup.variable for subgroup in subgroups if subgroup.cuts}
+    readers = [_Column(name, clinical.about(name), values) for name in names]
+    columns = {reader.name: reader.read(is_number=reader.name in with_cuts) for reader in readers}
+    return Variables(
+        frame=pd.DataFrame(columns, index=pd.RangeIndex(len(values.entries))),
+        absent=tuple(name for name in names if column_key(name) not in values.columns),
+        problems=[problem for reader in readers for problem in reader.problems],
+    )
+
+
+@dataclass
+class _Column:
+    name: str
+    about: VariableSettings
+    values: Values
+    problems: list[Problem] = field(default_factory=list)
+
+    def read(self, is_number: bool) -> pd.Series:
+        key, entries = column_key(self.name), self.values.entries
+        self.problems += [entry.conflict(key) for entry in entries if len(entry.typed.get(key, ())) > 1]
+        cells = [(entry, entry.text(key)) for entry in entries]
+        if self.about.levels is not None:
+            levels = {meaning(level): level for level in self.about.levels}
+            chosen = [self._level(entry, text, levels) for entry, text in cells]
+            return pd.Series(pd.Categorical(chosen, categories=list(levels.values())))
+        known = [text for _, text in cells if not is_missing(text)]
+        stated = bool(is_number or self.about.range or self.about.unit)
+        # Numbers with units, or with a few slips among them, must not turn into a category in silence.
+        if stated or 2 * sum(bool(_STARTS_AS_NUMBER.match(fold(text))) for text in known) >= len(known):
+            return pd.Series([self._number(entry, text, stated) for entry, text in cells], dtype=np.float64)
+        # Lower case, so that a level has one name at every centre however each types it.
+        return pd.Series(pd.Categorical([None if is_missing(text) else fold(text) for _, text in cells]))
+
+    def _level(self, entry: Entry, text: str, levels: dict[str | float, str]) -> str | None:
+        level = levels.get(meaning(text))
+        if level is None and not is_missing(text):
+            self._fault(entry, text, f"is an unknown level; the study's are {list(levels.values())}")
+        return level
+
+    def _number(self, entry: Entry, text: str, stated: bool) -> float:
+        if is_missing(text):
+            return math.nan
+        try:
+            number = parse_number(text, self.values.decimal_comma)
+        except ValueError as error:
+            hint = (
+                ""
+                if stated or looks_numeric(text)
+                else ". If it is a category, the study must list its levels"
+            )
+            self._fault(entry, text, f"{error}{hint}")
+            return math.nan
+        if self.about.range and not self.about.range[0] <= number <= self.about.range[1]:
+            span = f"{self.about.range[0]:g} to {self.about.range[1]:g} {self.about.unit or ''}".rstrip()
+            self._fault(entry, text, f"is outside the study's range of {span}; check the value and its unit")
+        return number
+
+    def _fault(self, entry: Entry, text: str, rest: str) -> None:
+        self.problems.append(entry.problem(f"{self.name} {text!r} {rest}."))

@@ -1,0 +1,83 @@
+"""Pages of small pictures, one per row of the table, for checking the ROIs by eye."""
+
+import io
+import re
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+from scipy.ndimage import binary_dilation
+
+from fedmed.cohort.slices import apply_window, bounds
+from fedmed.cohort.store import CohortIndex, StoredRoi, read_blocks
+from fedmed.protocol.files import write_atomically
+from fedmed.protocol.fingerprint import fingerprint
+
+_TILE, _CAPTION, _GAP, _COLUMNS, _PER_PAGE = 128, 30, 4, 12, 120
+_OUTLINE = (255, 200, 0)
+# Each page records what it shows under this key, which also tells it from a user's own picture.
+_SHOWS = "fedmed"
+_PAGE = re.compile(r"contact-sheet(-\d+)?\.png")
+
+Window = tuple[float, float] | None
+Tile = tuple[str, str, StoredRoi]  # patient, label and ROI
+
+
+def write_contact_sheets(cohort: Path, index: CohortIndex, window: Window) -> None:
+    """contact-sheet.png, contact-sheet-2.png and so on. Without a window, each ROI gets its own."""
+    tiles = [(e.id, e.text("label"), roi) for e in index.values.entries for roi in index.rois[e.id]]
+    tiles.sort(key=lambda tile: tile[2].row)
+    present = {path: _shows(path) for path in cohort.iterdir() if _PAGE.fullmatch(path.name)}
+    names = (cohort / f"contact-sheet{f'-{n}' if n > 1 else ''}.png" for n in range(1, 1 << 20))
+    free = (path for path in names if present.get(path, "") is not None)
+    for start, path in zip(range(0, len(tiles), _PER_PAGE), free, strict=False):
+        page = tiles[start : start + _PER_PAGE]
+        shows = fingerprint(page, window)
+        if present.pop(path, None) != shows:
+            write_atomically(path, _draw_page(cohort, page, window, shows))
+    for path in (path for path, shows in present.items() if shows):
+        path.unlink()
+
+
+def _shows(path: Path) -> str | None:
+    try:
+        with Image.open(path) as picture:
+            return picture.info.get(_SHOWS)
+    except OSError:
+        return None
+
+
+def _draw_page(cohort: Path, tiles: list[Tile], window: Window, shows: str) -> bytes:
+    width, height = _TILE + _GAP, _TILE + _CAPTION + _GAP
+    page = Image.new("RGB", (width * min(len(tiles), _COLUMNS), height * -(-len(tiles) // _COLUMNS)))
+    font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 11)
+    for i, (patient_id, label, roi) in enumerate(tiles):
+        tile = Image.new("RGB", (_TILE, _TILE + _CAPTION))
+        picture = _draw_roi(cohort, roi, window)
+        tile.paste(picture, ((_TILE - picture.width) // 2, (_TILE - picture.height) // 2))
+        # The row finds a patient whose id is too long, or in a script that the font lacks.
+        lines = (patient_id, f"row {roi.row}   {label}")
+        caption = "\n".join(" ".join(line[:40].split()) for line in lines)
+        ImageDraw.Draw(tile).text((0, _TILE + 1), caption, font=font, spacing=2)
+        page.paste(tile, (i % _COLUMNS * width + _GAP // 2, i // _COLUMNS * height + _GAP // 2))
+    text, content = PngImagePlugin.PngInfo(), io.BytesIO()
+    text.add_text(_SHOWS, shows)
+    page.save(content, "PNG", pnginfo=text, compress_level=1)
+    return content.getvalue()
+
+
+def _draw_roi(cohort: Path, roi: StoredRoi, window: Window) -> Image.Image:
+    """The slice with the largest ROI, outlined, with some of its surroundings."""
+    block = max(read_blocks(cohort, roi.key), key=lambda block: block.mask.sum(axis=(1, 2)).max())
+    z = block.mask.sum(axis=(1, 2)).argmax()
+    box = bounds(block.mask[z], margin=max(8, int(np.sqrt(block.mask[z].sum()) / 2)))
+    values, mask = block.voxels[z][box], block.mask[z][box]
+    if not roi.summary.windowed:
+        low, high = window or np.percentile(values, [1, 99])
+        values = apply_window(values, (low, max(high, low + 1))).astype(np.uint8)
+    height, width = (max(1, side * _TILE // max(mask.shape)) for side in mask.shape)
+    picture = np.array(Image.fromarray(values).convert("RGB").resize((width, height)))
+    inside = np.asarray(Image.fromarray(mask).resize((width, height), Image.Resampling.NEAREST))
+    picture[binary_dilation(inside) & ~inside] = _OUTLINE
+    return Image.fromarray(picture)

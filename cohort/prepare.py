@@ -1,0 +1,139 @@
+"""From a hospital's table and images to its checked cohort."""
+
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from fedmed.cohort.cells import fold
+from fedmed.cohort.clinical import read_variables
+from fedmed.cohort.contact_sheet import write_contact_sheets
+from fedmed.cohort.extraction import Progress, extract_rois
+from fedmed.cohort.notices import cohort_notices
+from fedmed.cohort.outcomes import read_outcomes
+from fedmed.cohort.problems import Problem, refuse
+from fedmed.cohort.slices import check_settings
+from fedmed.cohort.store import INDEX_FILE, CohortIndex, remove_unused_rois
+from fedmed.cohort.table import Table, read_table, shared_between_patients, without_center
+from fedmed.protocol.base import Name
+from fedmed.protocol.errors import ErrorCode, FedmedError
+from fedmed.protocol.files import write_csv
+from fedmed.protocol.stored import DamagedFile, read_record, write_record
+from fedmed.protocol.study import Study
+
+_SUMMARY_HEADER = ("patient_id", "label", "slices", "roi_voxels", "roi_mean_hu")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    patients: int
+    reused: int  # patients whose images did not have to be read again
+    notices: list[str]
+    skipped: list[str]  # the problems for which patients were left out
+
+
+def prepare_cohort(
+    table: Path,
+    out: Path,
+    study: Study | None = None,
+    *,
+    center: str | None = None,
+    skip_bad_rows: bool = False,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> Prepared:
+    """Write the cohort into `out`, or raise one error that lists every problem by row.
+
+    `center` keeps that centre's rows only. `skip_bad_rows` leaves out each patient who has a bad row.
+    `progress` is called with the rows done and the rows in all.
+    """
+    _refuse_newer_cohort(out)
+    read = read_table(table, center)
+    if not read.sources and not read.problems:
+        raise FedmedError(f"{table} has no row whose center is {center!r}.", ErrorCode.COHORT)
+    problems = _table_problems(table, read, study)
+    extraction = extract_rois(read.sources, out, workers, progress)
+    problems += extraction.problems
+    flagged = {problem.patient_id for problem in read.problems}
+    copies = shared_between_patients(
+        ((roi.summary.digest, name, roi.row) for name, rois in extraction.rois.items() for roi in rois),
+        "image has the same voxels as that",
+    )
+    problems += [problem for problem in copies if problem.patient_id not in flagged]
+
+    values = read.values.without({problem.patient_id for problem in problems})
+    if not values.entries:
+        refuse(table, problems, "No patient is left without one.")
+    if not skip_bad_rows:
+        refuse(table, problems, "Mend these rows, or leave their patients out with --skip-bad-rows.")
+    rois = {entry.id: tuple(extraction.rois[entry.id]) for entry in values.entries}
+    if study:
+        check_settings(study.image, [roi.summary for patient in rois.values() for roi in patient])
+
+    index = CohortIndex(table=table.name, values=values, rois=rois)
+    write_record(out / INDEX_FILE, index)
+    remove_unused_rois(out, index)
+    notices = [*read.notices, *cohort_notices(index, study), *_write_summary(out, index)]
+    write_contact_sheets(out, index, study.image.window if study else None)
+    skipped = [str(problem) for problem in sorted(set(problems))]
+    return Prepared(len(rois), len(rois.keys() - extraction.read_anew), notices, skipped)
+
+
+def table_centers(table: Path, study: Study) -> list[str]:
+    """The centres of a table that holds several, after every check that needs no image to be decoded."""
+    read = read_table(table)
+    if "center" not in read.values.columns:
+        raise FedmedError(f"{table} has no center column. Add one that names each patient's centre.")
+    problems = [*_table_problems(table, read, study), *without_center(read.values.entries)]
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    names = TypeAdapter[str](Name)
+    for entry in read.values.entries:
+        if name := entry.get("center"):
+            try:
+                spellings[fold(name)][names.validate_python(name)] += 1
+            except ValidationError:
+                rule = "may hold only letters, digits, '.', '_' and '-', up to 64. Rename it."
+                problems.append(entry.problem(f"center {name!r} {rule}"))
+    refuse(table, problems)
+    external = {fold(name): name for name in study.external}
+    return sorted(external.get(key, counts.most_common(1)[0][0]) for key, counts in spellings.items())
+
+
+def _table_problems(table: Path, read: Table, study: Study | None) -> list[Problem]:
+    problems = [*read.problems, *read_outcomes(read.values, study.outcome if study else None, table).problems]
+    if study:
+        check_settings(study.image, [])
+        problems += read_variables(read.values, study.clinical, study.analysis.subgroups).problems
+    return problems
+
+
+def _refuse_newer_cohort(out: Path) -> None:
+    if (out / INDEX_FILE).is_file():
+        with suppress(DamagedFile):
+            read_record(CohortIndex, out / INDEX_FILE)
+
+
+def _write_summary(out: Path, index: CohortIndex) -> list[str]:
+    """Write patients.csv, under another name if the user has a file of that name. Returns notices."""
+    rows = []
+    for entry in index.values.entries:
+        summaries = [roi.summary for roi in index.rois[entry.id]]
+        in_hu = [summary for summary in summaries if not summary.windowed]
+        total = sum(summary.roi_mean * summary.roi_voxels for summary in in_hu)
+        mean = round(total / sum(summary.roi_voxels for summary in in_hu), 4) if in_hu else None
+        slices, voxels = sum(s.slices for s in summaries), sum(s.roi_voxels for s in summaries)
+        rows.append((entry.id, entry.text("label"), slices, voxels, mean))
+    path = usual = out / "patients.csv"
+    while not _is_free(path):
+        path = path.with_stem(f"{path.stem}-prepared")
+    write_csv(path, _SUMMARY_HEADER, rows)
+    return [] if path == usual else [f"{usual} is your own file, so the list of patients is in {path.name}."]
+
+
+def _is_free(path: Path) -> bool:
+    if not path.is_file():
+        return not path.exists()
+    with path.open("rb") as file:
+        return file.readline(200).rstrip() == ",".join(_SUMMARY_HEADER).encode()

@@ -1,0 +1,85 @@
+"""From a patient's ROIs to samples: the largest slices, cropped, windowed and resized."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from fedmed.cohort.imaging.roi import BORDER_PIXELS
+from fedmed.cohort.store import Block, RoiSummary
+from fedmed.protocol.arrays import Array
+from fedmed.protocol.errors import ErrorCode, FedmedError
+from fedmed.protocol.study import ImageSettings
+
+
+@dataclass(frozen=True)
+class Slice:
+    image: Array  # (C, size, size) uint8
+    size_mm: tuple[float, float]  # the ROI's height and width
+
+
+def check_settings(settings: ImageSettings, summaries: Sequence[RoiSummary]) -> None:
+    if settings.margin > BORDER_PIXELS:
+        raise FedmedError(
+            f"The study's [image] margin of {settings.margin} is wider than the {BORDER_PIXELS} pixels that "
+            "are kept around each ROI. Lower it.",
+            ErrorCode.COHORT,
+        )
+    if settings.window is None and not all(summary.windowed for summary in summaries):
+        raise FedmedError(
+            "These images hold HU, but the study has no window. It needs one under [image], "
+            "such as window = [-1000, 400] for lung or [-160, 240] for soft tissue.",
+            ErrorCode.COHORT,
+        )
+
+
+def count_slices(summaries: Sequence[RoiSummary], settings: ImageSettings) -> int:
+    available = sum(summary.slices for summary in summaries)
+    return min(available, settings.max_slices or available)
+
+
+def cut_slices(rois: Sequence[tuple[RoiSummary, list[Block]]], settings: ImageSettings) -> list[Slice]:
+    """One patient's samples, in the order of the rows and then by ascending position."""
+    candidates = [
+        (area * np.prod(summary.spacing_mm[:2] if summary.spacing_mm else 1), summary, block, z)
+        for summary, blocks in rois
+        for block in blocks
+        for z, area in enumerate(block.mask.sum(axis=(1, 2)))
+        if area
+    ]
+    largest = np.argsort([-candidate[0] for candidate in candidates], kind="stable")[: settings.max_slices]
+    return [_cut(*candidates[i][1:], settings) for i in sorted(largest)]
+
+
+def bounds(mask: Array, margin: int = 0) -> tuple[slice, slice]:
+    """The rows and columns of a (Y, X) mask's box, widened by `margin` as far as the array goes."""
+    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+    return (
+        slice(max(rows[0] - margin, 0), rows[-1] + margin + 1),
+        slice(max(columns[0] - margin, 0), columns[-1] + margin + 1),
+    )
+
+
+def apply_window(values: Array, window: tuple[float, float]) -> Array:
+    """Grey levels from 0 to 255 as float32, not yet rounded."""
+    low, high = window
+    return (np.clip(values.astype(np.float32), low, high) - low) * (255 / (high - low))
+
+
+def _cut(summary: RoiSummary, block: Block, z: int, settings: ImageSettings) -> Slice:
+    rows, columns = bounds(block.mask[z], settings.margin)
+    if block.voxels.ndim == 4:
+        planes = np.moveaxis(block.voxels[z, rows, columns], -1, 0)
+    else:
+        depths = np.clip([z - 1, z, z + 1], 0, len(block.voxels) - 1) if settings.neighbours else [z]
+        planes = block.voxels[depths, rows, columns]
+    window = (0, 255) if summary.windowed or settings.window is None else settings.window
+    resized = [
+        np.asarray(Image.fromarray(plane).resize((settings.size, settings.size), Image.Resampling.BILINEAR))
+        for plane in apply_window(planes, window)
+    ]
+    rows, columns = bounds(block.mask[z])
+    x_mm, y_mm, _ = summary.spacing_mm or (np.nan,) * 3
+    size_mm = ((rows.stop - rows.start) * y_mm, (columns.stop - columns.start) * x_mm)
+    return Slice(np.rint(resized).astype(np.uint8), size_mm)
