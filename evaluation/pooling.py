@@ -1,0 +1,101 @@
+"""Summaries across centres, from their aggregates alone, and the correction for many comparisons."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import stats
+from scipy.special import expit, logit
+from statsmodels.stats.meta_analysis import combine_effects
+from statsmodels.stats.multitest import multipletests
+
+from fedmed.evaluation.estimates import ZERO_ERROR, z_estimate
+from fedmed.protocol.arrays import Array
+from fedmed.protocol.statistics import Discrimination, Estimate, Note
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """A random-effects mean with its 95% interval. Heterogeneity needs two centres."""
+
+    centers: int  # how many had an estimate to give
+    value: float
+    low: float | None = None
+    high: float | None = None
+    p: float | None = None  # against no difference, or an AUC of 0.5
+    tau2: float | None = None  # between-centre variance; on the logit scale for AUCs
+    i2: float | None = None  # from 0 to 1
+    q: float | None = None
+    q_p: float | None = None
+    note: Note | None = None  # why there is no interval
+
+
+def pool_aucs(rows: Sequence[Discrimination]) -> Pooled | None:
+    """One row per centre, pooled on the logit scale. None if no row has an AUC with a variance."""
+    logits = [pair for pair in map(_logit_auc, rows) if pair]
+    if not logits:
+        return None
+    pooled = random_effects(*np.array(logits).T)
+    value, low, high = expit(np.array([pooled.value, pooled.low, pooled.high], dtype=float)).tolist()
+    return replace(pooled, value=value, low=low, high=high)
+
+
+def pool_differences(estimates: Sequence[Estimate]) -> Pooled | None:
+    """One difference per centre: of AUCs, or an IDI or NRI. None if none has a standard error."""
+    pairs = [(e.value, e.standard_error) for e in estimates if None not in (e.value, e.standard_error)]
+    if not pairs:
+        return None
+    values, errors = np.array(pairs).T
+    if errors.max() < ZERO_ERROR:
+        return Pooled(len(values), float(values.mean()), note=Note.NO_VARIATION)
+    # Two models that rank a centre's patients alike differ by zero with no variance. That centre would
+    # take all the weight, and leaving it out would hide a tie, so it counts as the least precise.
+    return random_effects(values, np.where(errors < ZERO_ERROR, errors.max(), errors) ** 2)
+
+
+def random_effects(values: Array, variances: Array) -> Pooled:
+    """Paule and Mandel's tau², and Hartung and Knapp's interval, never narrower than the plain t interval."""
+    centers = len(values)
+    if centers == 1:
+        alone = z_estimate(values[0], np.sqrt(variances[0]))
+        return Pooled(1, float(values[0]), alone.low, alone.high, alone.p, note=alone.note)
+    with np.errstate(divide="ignore", invalid="ignore"):  # statsmodels divides by Q, which can be zero
+        fit = combine_effects(values, variances, method_re="pm")
+    mean, q, freedom = float(fit.mean_effect_re), max(float(fit.q), 0.0), centers - 1
+    error = np.sqrt(max(fit.var_hksj_re, fit.var_eff_w_re))
+    margin = float(stats.t.ppf(0.975, freedom) * error)
+    return Pooled(
+        centers,
+        mean,
+        low=mean - margin,
+        high=mean + margin,
+        p=float(2 * stats.t.sf(abs(mean) / error, freedom)),
+        tau2=float(fit.tau2),
+        i2=1 - freedom / max(q, freedom),
+        q=q,
+        q_p=float(stats.chi2.sf(q, freedom)),
+    )
+
+
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    """Holm's adjusted p-values, in the same order. A test that could not be made does not count."""
+    made = [p for p in p_values if p is not None]
+    adjusted = iter(multipletests(made, method="holm")[1].tolist() if made else [])
+    return [None if p is None else next(adjusted) for p in p_values]
+
+
+def _logit_auc(row: Discrimination) -> tuple[float, float] | None:
+    """The logit of the AUC, and its variance by the delta method."""
+    area, variance = row.auc, row.auc_variance
+    if area is None or variance is None or not 0 < (row.positives or 0) < (row.patients or 0):
+        return None
+    patients, positives = row.patients or 0, row.positives or 0
+    pairs = positives * (patients - positives)
+    tie = 0.5 / pairs
+    if min(area, 1 - area) < tie / 2:
+        # A perfect AUC has no logit: take the AUC and DeLong variance of the same data with one pair tied.
+        area, variance = abs(round(area) - tie), 2 * tie**2
+    elif variance < ZERO_ERROR**2:
+        # Every score is the same: take the variance of an AUC from random scores.
+        variance = (patients + 1) / (12 * pairs)
+    return float(logit(area)), variance / (area * (1 - area)) ** 2
