@@ -57,7 +57,7 @@ def _in_class(
     columns = np.hstack([features[center][members][:, varies[center]] for center in centers]).astype(float)
     columns -= columns.mean(axis=0)
     columns /= np.linalg.norm(columns, axis=0)
-    kept = [(center, names[center][i]) for center in centers for i in np.flatnonzero(varies[center])]
+    kept = [(center, names[center][int(i)]) for center in centers for i in np.flatnonzero(varies[center])]
     owned = np.array([[owner == center for center in centers] for owner, _ in kept])
     # Each feature's summed |r| with each centre's features, itself left out, and how many those are.
     sums = np.column_stack([np.abs(columns.T @ columns[:, own]).sum(axis=1) for own in owned.T]) - owned

@@ -8,7 +8,7 @@ from fedmed.protocol.statistics import ROC_GRID
 
 
 def has_both_classes(labels: Array) -> bool:
-    return 0 < np.count_nonzero(labels) < len(labels)
+    return 0 < int(np.count_nonzero(labels)) < len(labels)
 
 
 def auc(labels: Array, scores: Array) -> float | None:
