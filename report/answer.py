@@ -1,0 +1,124 @@
+"""The plain answer with which the report opens."""
+
+from fedmed.evaluation.pooling import Pooled
+from fedmed.protocol.results import StudyResults
+from fedmed.protocol.statistics import LOCAL_METHOD
+from fedmed.report import cells
+from fedmed.report.findings import Findings, Pair
+from fedmed.report.wording import counted, listing, method_title, the_model
+
+ALPHA = 0.05
+
+
+def overview(results: StudyResults) -> str:
+    methods = listing(map(method_title, results.study.methods))
+    finished = f"{results.finished:%Y-%m-%d %H:%M %Z}".strip()
+    return f"{counted(len(results.centers), 'centre')} · {methods} · finished {finished}"
+
+
+def headline(results: StudyResults) -> list[str]:
+    """How the primary model did against its comparator, and whether federating beat training alone."""
+    findings = Findings(results)
+    sentences = [*_primary(findings), _federating(findings)]
+    sentences += (_external(findings, center) for center in findings.external)
+    return [*sentences, "All but the primary comparison is exploratory."]
+
+
+def _primary(findings: Findings) -> list[str]:
+    first, second = map(the_model, findings.primary_pair)
+    pooled = findings.pooled_difference(findings.primary_pair)
+    if pooled is None:
+        return [
+            f"There is no answer on {first} against {second}: at every training centre the comparison was "
+            "withheld, not estimable or missing."
+        ]
+    verdict = {
+        "better": f"{first} did better than {second}, and the difference is beyond chance.",
+        "worse": f"{first} did worse than {second}, and the difference is beyond chance.",
+        "unclear": f"the difference between {first} and {second} is within chance. That does not show that "
+        "they are equally good.",
+        "untested": f"whether {first} differs from {second} beyond chance is not estimable.",
+    }[_verdict(pooled)]
+
+    compared = findings.compared_at(findings.primary_pair)
+    patients = counted(sum(comparison.patients or 0 for comparison in compared.values()), "test patient")
+    aucs = [findings.pooled_auc(model, list(compared)) for model in findings.primary_pair]
+    first_auc, second_auc = (cells.decimal(auc.value) if auc else cells.NOT_ESTIMABLE for auc in aucs)
+    pooling = "pooled " if len(compared) > 1 else ""
+    figures = (
+        f"On {patients} at {counted(len(compared), 'centre')}, the {pooling}AUC was {first_auc} against "
+        f"{second_auc}, and the {pooling}difference was {_difference(pooled)}."
+    )
+    if len(compared) > 1:
+        ahead = sum((comparison.auc_difference.value or 0) > 0 for comparison in compared.values())
+        figures += f" The primary model had the higher AUC at {ahead} of these {len(compared)} centres."
+    if missing := [center for center in findings.training if center not in compared]:
+        figures += f" This leaves out {listing(missing)}, where it was withheld, not estimable or missing."
+    return [verdict[0].upper() + verdict[1:], figures]
+
+
+def _federating(findings: Findings) -> str:
+    question = "Whether federating beat training alone"
+    if LOCAL_METHOD not in findings.study.methods:
+        return f'{question} was not tested: add "{LOCAL_METHOD}" to the study\'s methods.'
+    if findings.study.methods == (LOCAL_METHOD,):
+        return f"{question} was not tested: add a federated method to the study's methods."
+    pair = _against_local(findings)
+    pooled = findings.pooled_difference(pair) if pair else None
+    if pair is None or pooled is None:
+        return f"{question} is not estimable."
+    verdict = {
+        "better": "Federating beat training alone",
+        "worse": "Federating did worse than training alone",
+        "unclear": "Federating was not shown to beat training alone",
+        "untested": f"{question} is not estimable",
+    }[_verdict(pooled)]
+    federated, alone = map(the_model, pair)
+    return f"{verdict}: the test AUC of {federated} minus that of {alone} was {_difference(pooled)}."
+
+
+def _against_local(findings: Findings) -> Pair | None:
+    """The pair nearest to the primary model. It is chosen by the study's settings, never by its result."""
+    method, kind = findings.study.primary
+    pairs = [(a, b) for a, b in findings.pairs if b == (LOCAL_METHOD, a[1])]
+    return max(
+        pairs,
+        key=lambda pair: (pair[0][0] == method, pair[0][1] == kind, findings.order(pair[0])),
+        default=None,
+    )
+
+
+def _external(findings: Findings, center: str) -> str:
+    primary = findings.study.primary
+    opening = f"At the external centre {center}, {the_model(primary)}"
+    shared = findings.performance(center, primary)
+    if shared and shared.auc is not None:
+        return f"{opening} had an AUC of {cells.as_text(cells.auc(shared))}."
+    aucs = [
+        found.auc
+        for visit in findings.results.visits
+        for found in visit.performance
+        if visit.host == center and (found.method, found.model) == primary and found.auc is not None
+    ]
+    if not aucs:
+        return f"{opening} has no test AUC."
+    span = cells.interval(min(aucs), max(aucs)) if len(aucs) > 1 else cells.decimal(aucs[0])
+    return f"{opening}, as fitted at {counted(len(aucs), 'centre')}, had an AUC of {span}."
+
+
+def _verdict(difference: Pooled) -> str:
+    if difference.p is None:
+        return "untested"
+    if difference.p >= ALPHA:
+        return "unclear"
+    return "better" if difference.value > 0 else "worse"
+
+
+def _difference(pooled: Pooled) -> str:
+    if pooled.low is None or pooled.high is None or pooled.p is None:
+        return f"{cells.decimal(pooled.value)} (interval {cells.reason(pooled.note)})"
+    p = cells.p_text(pooled.p)
+    return (
+        f"{cells.decimal(pooled.value)} (95% CI {cells.interval(pooled.low, pooled.high)}, "
+        f"p {p if p.startswith('<') else f'= {p}'})"
+    )

@@ -1,0 +1,103 @@
+"""The report of a finished study: one HTML page, results.csv, and each table and figure as a file."""
+
+import re
+from operator import attrgetter
+from pathlib import Path
+
+from fedmed.protocol.files import write_atomically, write_csv, write_error
+from fedmed.protocol.results import StudyResults
+from fedmed.report.answer import headline, overview
+from fedmed.report.blocks import Plot, Section, Table
+from fedmed.report.findings import Findings
+from fedmed.report.pages import render
+from fedmed.report.sections import comparisons, cross_center, performance
+from fedmed.report.sections.calibration import calibration
+from fedmed.report.sections.methods import methods
+from fedmed.report.sections.patients import patients
+from fedmed.report.sections.repeats import repeats
+from fedmed.report.sections.subgroups import subgroups
+from fedmed.report.sections.survival import survival
+from fedmed.report.sections.training import training
+
+__all__ = ["headline", "write_report"]
+
+EXPLORATORY = "exploratory"
+
+_MEASURES = ("auc", "auc_low", "auc_high", "sensitivity", "specificity", "accuracy", "ppv", "npv")
+RESULT_COLUMNS = ("center", "method", "model", "split", "repeat", "patients", "positives", *_MEASURES)
+_numbers = attrgetter("patients", "positives", *_MEASURES)
+_EXPORTED = re.compile(rb'<span class="download">File: ((?:tables|figures)/[\w-]+\.\w+)</span>')
+
+
+def write_report(results: StudyResults, folder: Path) -> Path:
+    """Write everything into `folder`, and return the path of the page."""
+    findings = Findings(results)
+    _write_results(findings, folder / "results.csv")
+    sections = _sections(findings)
+    _export(sections, folder)
+    page = render(
+        "report.html",
+        study=results.study,
+        overview=overview(results),
+        headline=headline(results),
+        notes=results.notes,
+        sections=sections,
+    )
+    write_atomically(folder / "report.html", page)
+    return folder / "report.html"
+
+
+def _sections(findings: Findings) -> list[Section]:
+    parts = (
+        ("Primary comparison", comparisons.primary(findings), "fixed before training"),
+        ("Test performance", performance.on_test_patients(findings), EXPLORATORY),
+        ("Other comparisons", comparisons.exploratory(findings), EXPLORATORY),
+        ("External centres", performance.at_external_centers(findings), EXPLORATORY),
+        ("Models at other centres", cross_center.visits(findings), EXPLORATORY),
+        ("Calibration and net benefit", calibration(findings), EXPLORATORY),
+        ("Survival", survival(findings), EXPLORATORY),
+        ("Subgroups", subgroups(findings), EXPLORATORY),
+        ("Repeated splits", repeats(findings), EXPLORATORY),
+        ("Common and adaptive features", cross_center.features(findings), EXPLORATORY),
+        ("Patients", patients(findings), ""),
+        ("Performance on training patients", performance.on_training_patients(findings), "optimistic"),
+        ("Course of training", training(findings.results), ""),
+        ("Methods", methods(findings.results), ""),
+    )
+    return [Section(title, listed, tag) for title, blocks, tag in parts if (listed := list(blocks))]
+
+
+def _write_results(findings: Findings, path: Path) -> None:
+    rows = [
+        (own.center, found.method, found.model, found.split, own.repeat, *_numbers(found))
+        for own in findings.results.results
+        for found in own.statistics.performance
+    ]
+    rows.sort(key=lambda row: (findings.centers.index(row[0]), findings.order(row[1:3]), row[3:5]))
+    write_csv(path, RESULT_COLUMNS, rows)
+
+
+def _export(sections: list[Section], folder: Path) -> None:
+    written = set()
+    for block in (block for section in sections for block in section.blocks):
+        if isinstance(block, Table):
+            path = folder / "tables" / f"{block.name}.csv"
+            write_csv(path, *block.flattened())
+        elif isinstance(block, Plot):
+            path = folder / "figures" / f"{block.name}.svg"
+            write_atomically(path, block.svg)
+        else:
+            continue
+        written.add(path)
+    _remove_stale(folder, written)
+
+
+def _remove_stale(folder: Path, written: set[Path]) -> None:
+    """Only files that the last page names are ours to remove; a user may keep others beside them."""
+    page = folder / "report.html"
+    try:
+        named = _EXPORTED.findall(page.read_bytes()) if page.exists() else []
+        for path in {folder / name.decode() for name in named} - written:
+            path.unlink(missing_ok=True)
+    except OSError as error:
+        raise write_error(page, error) from error

@@ -1,0 +1,97 @@
+"""The figures' common style, their grid of panels, and SVG output."""
+
+import io
+import math
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's palette without its yellow, which fades on white paper.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#000000")
+ACCENT = "#d55e00"
+GREY = "#777777"
+
+# Inches. A panel's cell is its axes plus the room for ticks, labels and title.
+PANEL = 2.2
+LEFT, RIGHT, ABOVE, BELOW = 0.62, 0.16, 0.3, 0.48
+TEXT_ROW = 0.155
+
+_STYLE = {
+    # Text stays text: it can be edited, and the viewer's own fonts supply every script.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fedmed",
+    "text.parse_math": False,
+    "font.size": 8,
+    "axes.titlesize": 9,
+    "axes.titleweight": "bold",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "legend.fontsize": 7.5,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3.5,
+}
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Our style, whatever the user's own matplotlib settings are. Also a decorator."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font|Matplotlib currently does not support")
+        yield
+
+
+def to_svg(figure: Figure, *, fit: bool = False) -> bytes:
+    """`fit` grows the picture around labels of unknown length, at the price of a second pass."""
+    text = io.StringIO()
+    figure.savefig(
+        text, format="svg", metadata={"Date": None, "Creator": None}, bbox_inches="tight" if fit else None
+    )
+    return _NOT_XML.sub(" ", text.getvalue()).encode()
+
+
+def shortened(label: str, length: int = 26) -> str:
+    """Cut from the middle, since names often differ only at one end."""
+    half = (length - 1) // 2
+    return label if len(label) <= length else f"{label[:half]}…{label[-half:]}"
+
+
+def columns_for(panels: int) -> int:
+    return 2 if panels == 4 else min(panels, 3)
+
+
+def panel_grid(
+    titles: Sequence[str], *, under_each: float = 0, under_all: float = 0, left: float = LEFT
+) -> tuple[Figure, list[Axes]]:
+    """Square panels, placed by hand since a layout engine would double the time. Room is in inches."""
+    columns = columns_for(len(titles))
+    rows = math.ceil(len(titles) / columns)
+    cell_width, cell_height = left + PANEL + RIGHT, ABOVE + PANEL + BELOW + under_each
+    width, height = columns * cell_width, rows * cell_height + under_all
+    figure = Figure(figsize=(width, height))
+    panels = []
+    for index, title in enumerate(titles):
+        row, column = divmod(index, columns)
+        x, y = column * cell_width + left, height - row * cell_height - ABOVE - PANEL
+        axes = figure.add_axes((x / width, y / height, PANEL / width, PANEL / height))
+        # With its height given, a title is not measured against every tick.
+        axes.set_title(shortened(title), loc="left", y=1)
+        panels.append(axes)
+    return figure, panels
+
+
+def label_axes(axes: Axes, x_label: str, y_label: str) -> None:
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.xaxis.set_label_coords(0.5, -0.26 / PANEL)
+    axes.yaxis.set_label_coords(-0.42 / PANEL, 0.5)
+
+
+def under_axes(rows: float) -> float:
+    """The height, as a fraction of a panel, that lies so many rows of text below its x label."""
+    return -(BELOW + rows * TEXT_ROW) / PANEL

@@ -1,0 +1,99 @@
+"""Curves in one panel per centre or method."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from fedmed.report.charts import canvas
+from fedmed.report.charts.canvas import ACCENT, COLOURS, GREY, TEXT_ROW
+
+T = TypeVar("T")
+Style = Mapping[str, Any]
+Numbers = Sequence[float | None]
+
+EMPHASIS: Style = {"color": ACCENT, "linewidth": 1.9, "zorder": 3}
+GUIDE: Style = {"color": GREY, "linewidth": 0.8, "linestyle": ":", "zorder": 1}
+
+
+def nth_style(index: int) -> Style:
+    """When the colours run out they come again, dashed."""
+    lap, colour = divmod(index, len(COLOURS))
+    return {"color": COLOURS[colour], "linestyle": ("-", "--", "-.")[lap % 3]}
+
+
+def styles_of(things: Sequence[T], emphasised: T) -> dict[T, Style]:
+    others = [thing for thing in things if thing != emphasised]
+    return {thing: EMPHASIS if thing == emphasised else nth_style(others.index(thing)) for thing in things}
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str  # empty for a line that the legend leaves out
+    x: Numbers
+    y: Numbers  # None breaks the line
+    style: Style
+
+
+DIAGONAL = Line("", (0, 1), (0, 1), GUIDE)
+
+
+@canvas.styled()
+def line_panels(
+    panels: Mapping[str, Sequence[Line]],
+    x_label: str,
+    y_label: str,
+    *,
+    x_range: tuple[float, float] | None = (0, 1),
+    y_range: tuple[float, float | None] = (0, 1),
+    own_legends: bool = False,
+) -> bytes:
+    """Legends stand below the axes, where they hide no curve. Without `x_range`, x counts whole numbers."""
+    labels = {line.label for lines in panels.values() for line in lines if line.label}
+    if own_legends:
+        entries = max(sum(bool(line.label) for line in lines) for lines in panels.values())
+        figure, grid = canvas.panel_grid(list(panels), under_each=(entries + 0.5) * TEXT_ROW)
+    else:
+        per_panel = 2 if max(map(len, labels)) <= 14 else 1
+        columns = per_panel * canvas.columns_for(len(panels))
+        figure, grid = canvas.panel_grid(
+            list(panels), under_all=(math.ceil(len(labels) / columns) + 1) * TEXT_ROW
+        )
+
+    shared = {}
+    for axes, lines in zip(grid, panels.values(), strict=True):
+        drawn = {}
+        for line in lines:
+            (drawn[line.label],) = axes.plot(np.array(line.x, float), np.array(line.y, float), **line.style)
+        drawn.pop("", None)
+        shared |= drawn
+        canvas.label_axes(axes, x_label, y_label)
+        _set_ranges(axes, x_range, y_range)
+        if own_legends:
+            corner = (0, canvas.under_axes(0))
+            axes.legend(drawn.values(), drawn, loc="upper left", bbox_to_anchor=corner, **_TIGHT)
+    if not own_legends:
+        names = [canvas.shortened(label, 32) for label in shared]
+        figure.legend(shared.values(), names, loc="lower center", ncols=columns, labelspacing=0.4)
+    return canvas.to_svg(figure)
+
+
+_TIGHT: Style = {"borderpad": 0, "borderaxespad": 0, "labelspacing": 0.4}
+
+
+def _set_ranges(axes: Axes, x_range: tuple[float, float] | None, y_range: tuple[float, float | None]) -> None:
+    # A little beyond the range, so that a curve along an edge is not half hidden.
+    if x_range:
+        axes.set_xlim(x_range[0] - 0.02, x_range[1] + 0.02)
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    low, high = y_range
+    if high is None:
+        axes.set_ylim(bottom=low)
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    else:
+        axes.set_ylim(low - 0.02, high + 0.02)

@@ -1,0 +1,47 @@
+"""Kaplan-Meier curves in one panel per centre, with the numbers at risk underneath."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from fedmed.protocol.statistics import Survival
+from fedmed.report.charts import canvas
+from fedmed.report.charts.canvas import ACCENT, COLOURS, TEXT_ROW
+
+_STYLES = {"low": {"color": COLOURS[0]}, "high": {"color": ACCENT, "linestyle": "--"}}
+_MOST_TICKS = 7
+
+
+@canvas.styled()
+def survival_panels(panels: Mapping[str, tuple[Survival, Sequence[str]]], time_unit: str) -> bytes:
+    """Each panel has its curves and up to two lines of test results."""
+    figure, grid = canvas.panel_grid(list(panels), under_each=6 * TEXT_ROW, under_all=2 * TEXT_ROW)
+    legend = {}
+    for axes, (survival, remarks) in zip(grid, panels.values(), strict=True):
+        for group in survival.groups:
+            style = _STYLES[group.risk]
+            curve, low, high = np.array((group.survival, group.low, group.high), float)
+            (legend[f"{group.risk.capitalize()} risk"],) = axes.step(
+                survival.times, curve, where="post", marker="o", markersize=2, **style
+            )
+            axes.fill_between(survival.times, low, high, step="post", color=style["color"], alpha=0.14, lw=0)
+        axes.set_ylim(-0.02, 1.02)
+        canvas.label_axes(axes, f"Time ({canvas.shortened(time_unit)})", "Event-free share")
+        _numbers_at_risk(axes, survival)
+        for row, remark in enumerate(remarks):
+            axes.text(-0.24, canvas.under_axes(3.7 + row), remark, transform=axes.transAxes, fontsize=7.5)
+    figure.legend(legend.values(), legend, loc="lower center", ncols=2)
+    return canvas.to_svg(figure)
+
+
+def _numbers_at_risk(axes: Axes, survival: Survival) -> None:
+    shown = slice(None, None, -(-len(survival.times) // _MOST_TICKS))
+    times = survival.times[shown]
+    axes.set_xticks(times, [f"{time:g}" for time in times])
+    axes.text(-0.24, canvas.under_axes(0.4), "Number at risk", transform=axes.transAxes, fontsize=7.5)
+    for row, group in enumerate(survival.groups):
+        height, ink = canvas.under_axes(1.4 + row), {"color": _STYLES[group.risk]["color"], "fontsize": 7.5}
+        axes.text(-0.24, height, group.risk.capitalize(), transform=axes.transAxes, **ink)
+        for time, count in zip(times, group.at_risk[shown], strict=True):
+            axes.text(time, height, str(count), ha="center", transform=axes.get_xaxis_transform(), **ink)

@@ -1,0 +1,91 @@
+"""Whether scores can be read as risks, and whether acting on them would help."""
+
+from collections.abc import Iterator
+
+from fedmed.protocol.statistics import DECISION_GRID
+from fedmed.report import cells
+from fedmed.report.blocks import Block, Plot, Row, Table, left_out
+from fedmed.report.charts.canvas import GREY
+from fedmed.report.charts.lines import DIAGONAL, GUIDE, Line, line_panels, styles_of
+from fedmed.report.findings import Findings
+from fedmed.report.wording import model_title
+
+
+def calibration(findings: Findings) -> Iterator[Block]:
+    rows: list[Row] = [
+        [
+            findings.label(center),
+            model_title(model),
+            cells.number(found.calibration.brier),
+            cells.estimate(found.calibration.intercept, 2),
+            cells.estimate(found.calibration.slope, 2),
+        ]
+        for center in findings.own
+        for model in findings.models
+        if (found := findings.performance(center, model)) and found.calibration
+    ]
+    if not rows:
+        yield left_out("no centre has enough test patients of both classes.")
+        return
+    yield from _calibration_curves(findings)
+    yield from _decision_curves(findings)
+    yield Table(
+        "calibration",
+        "Calibration of every model",
+        "Test patients. A lower Brier score is better. The ideal intercept is 0, and a negative one means "
+        "that risks are too high; the ideal slope is 1, and a lower one means that they are too extreme.",
+        ["Centre", "Model", "Brier score", "Intercept (95% CI)", "Slope (95% CI)"],
+        rows,
+        marked=model_title(findings.study.primary),
+        folded=True,
+    )
+
+
+def _calibration_curves(findings: Findings) -> Iterator[Plot]:
+    panels: dict[str, list[Line]] = {}
+    styles = styles_of(findings.primary_pair, findings.study.primary)
+    for center in findings.own:
+        for model, style in styles.items():
+            found = findings.performance(center, model)
+            if not (found and found.calibration and (bins := found.calibration.bins)):
+                continue
+            predicted, observed = [b.predicted for b in bins], [b.observed.value for b in bins]
+            # All of a model's intervals are one line, broken between them.
+            bars_x = [x for b in bins for x in (b.predicted, b.predicted, None)]
+            bars_y = [y for b in bins for y in (b.observed.low, b.observed.high, None)]
+            panels.setdefault(findings.label(center), [DIAGONAL]).extend(
+                [
+                    Line("", bars_x, bars_y, {"color": style["color"], "linewidth": 0.7}),
+                    Line(model_title(model), predicted, observed, {**style, "marker": "o"}),
+                ]
+            )
+    if panels:
+        yield Plot(
+            "calibration",
+            "Calibration curves",
+            "Test patients in groups of similar score, none smaller than the hospital's minimum, with 95% "
+            "intervals. A calibrated model follows the dotted line.",
+            line_panels(panels, "Mean predicted risk", "Observed share positive"),
+        )
+
+
+def _decision_curves(findings: Findings) -> Iterator[Plot]:
+    panels: dict[str, list[Line]] = {}
+    styles = styles_of(findings.primary_pair, findings.study.primary)
+    for center in findings.own:
+        found = {model: findings.performance(center, model) for model in styles}
+        curves = {model: f.decision for model, f in found.items() if f and f.decision}
+        if curves:
+            panels[findings.label(center)] = [
+                *(Line(model_title(m), DECISION_GRID, c.model, styles[m]) for m, c in curves.items()),
+                Line("Treat all", DECISION_GRID, next(iter(curves.values())).treat_all, {"color": GREY}),
+                Line("Treat none", (0, 1), (0, 0), GUIDE),
+            ]
+    if panels:
+        best = max(y or 0 for lines in panels.values() for line in lines for y in line.y)
+        yield Plot(
+            "decision-curves",
+            "Decision curves",
+            "Test patients. A model is useful at the thresholds where its curve lies above both grey lines.",
+            line_panels(panels, "Risk threshold", "Net benefit", y_range=(-0.05, best + 0.03)),
+        )

@@ -1,0 +1,153 @@
+"""A methods text and tables of settings, from the settings that really ran."""
+
+import json
+from collections.abc import Iterator
+
+from fedmed.protocol.results import StudyResults
+from fedmed.protocol.study import Study
+from fedmed.report.blocks import Block, Cell, Row, Table, Text, Value
+from fedmed.report.cells import NO_RESULT
+from fedmed.report.wording import counted, listing, method_title, the_model
+from fedmed.strategies.registry import settings_of
+
+_OPTIMISERS = {"adamw": "AdamW", "sgd": "SGD"}
+
+
+def methods(results: StudyResults) -> Iterator[Block]:
+    study = results.study
+    for paragraph in (_data(results), _networks(study), _models(results), _statistics(results)):
+        yield Text(" ".join(paragraph))
+    yield _settings(study)
+    yield Table(
+        "centres",
+        "Software and hardware at the centres",
+        "",
+        ["Centre", "Role", "fedmed version", "Device", "Minimum group"],
+        [
+            [
+                c.name,
+                "external" if c.external else "training",
+                c.version or NO_RESULT,
+                c.device or "",
+                c.minimum_group or "",
+            ]
+            for c in results.centers
+        ],
+        folded=True,
+    )
+
+
+def _data(results: StudyResults) -> Iterator[str]:
+    study, image = results.study, results.study.image
+    external = [center.name for center in results.centers if center.external]
+    if study.synthetic_data:
+        yield "All data were synthetic."
+    yield (
+        f"Models were trained at {counted(len(results.centers) - len(external), 'centre')} to tell the class "
+        f"“{study.outcome.positive}” from “{study.outcome.negative}”."
+    )
+    if study.outcome.horizon:
+        yield (
+            f"The class was an event within {study.outcome.horizon:g} {study.outcome.time_unit}; patients "
+            "censored earlier were excluded."
+        )
+    yield (
+        "Where a centre's table gave no split, its patients were split by class, with a test share of "
+        f"{study.test_fraction:.0%} (split seed {study.split_seed})."
+    )
+    if study.repeats > 1:
+        yield f"The study was run on {study.repeats} splits in all, each further one drawn at random."
+    if external:
+        yield f"External validation used {listing(external)}, where nothing was trained or fitted."
+    window = f", windowed from {image.window[0]:g} to {image.window[1]:g} HU" if image.window else ""
+    yield (
+        f"Each slice's region of interest was cut out with a margin of {counted(image.margin, 'pixel')}"
+        f"{window} and resized to {image.size} \N{MULTIPLICATION SIGN} {image.size} pixels."
+    )
+    if image.max_slices:
+        yield f"Up to {counted(image.max_slices, 'slice')} were used per patient, the largest first."
+    if image.neighbours:
+        yield "The two neighbouring slices served as further channels."
+
+
+def _networks(study: Study) -> Iterator[str]:
+    schedules: dict[str, list[str]] = {}
+    for method in study.methods:
+        s = settings_of(study, method)
+        yield f"{s.title}: {s.summary}"
+        schedule = (
+            f"a ResNet-18 from the weights {s.backbone_weights} was trained for {counted(s.rounds, 'round')} "
+            f"of {counted(s.local_epochs, 'local epoch')} with {_OPTIMISERS[s.optimizer]} ({s.schedule} "
+            f"schedule, learning rate {s.learning_rate:g}, weight decay {s.weight_decay:g}), batches of "
+            f"{s.batch_size} and {s.loss.replace('_', '-')} loss, {'with' if s.augment else 'without'} flips "
+            "and rotations"
+        )
+        schedules.setdefault(schedule, []).append(s.title)
+    for schedule, titles in schedules.items():
+        yield f"For {listing(titles)}, {schedule}."
+    yield f"The training seed was {study.seed}."
+
+
+def _models(results: StudyResults) -> Iterator[str]:
+    study, signature = results.study, results.study.signature
+    ran = {found.model for own in results.results for found in own.statistics.performance}
+    yield "The network's score was its output averaged over a patient's slices."
+    if "signature" in ran:
+        yield (
+            "For the signature, each centre averaged every convolution filter's output over a patient's "
+            f"slices, selected up to {counted(signature.features, 'feature')} by Mann-Whitney test and "
+            "minimum redundancy maximum relevance, and averaged "
+            f"{counted(signature.ensemble, 'sparse Bayesian extreme learning machine')} "
+            f"of {counted(signature.hidden_units, 'hidden unit')}."
+        )
+    if "shared_signature" in ran:
+        yield (
+            "The shared signature was the mean of the centres' ridge-logistic models on the shared network's "
+            "features, calibrated at each centre."
+        )
+    if "clinical" in ran:
+        kind = "decision tree" if study.clinical.model == "tree" else "logistic regression"
+        yield f"The clinical model was a {kind} on {listing(study.clinical.variables)}."
+    if "fusion" in ran:
+        yield "The fusion model was a logistic regression on a signature and those variables."
+    basis = (
+        f"the {signature.calibration_share:.0%} of training patients that were kept from the network"
+        if signature.calibration_share
+        else f"the training patients' out-of-fold scores ({signature.folds} folds)"
+    )
+    yield f"Thresholds maximised Youden's index on {basis}. Test patients influenced no model or threshold."
+
+
+def _statistics(results: StudyResults) -> Iterator[str]:
+    study = results.study
+    cuts = listing(f"{cut:g}" for cut in study.analysis.nri_cuts)
+    yield (
+        f"The primary comparison was the test AUC of {the_model(study.primary)} against that of "
+        f"{the_model(study.comparator)}, two-sided at the 5% level; all else was exploratory. Statistics "
+        "were computed by patient inside each hospital. AUCs were given DeLong intervals and compared by "
+        "DeLong's test; models were also compared by the integrated discrimination improvement and the net "
+        f"reclassification improvement (continuous, and with cuts at {cuts}). Centres were pooled by random "
+        "effects (Paule-Mandel variance, modified Hartung-Knapp interval), AUCs on the logit scale. "
+        "Exploratory comparisons were corrected by Holm's method."
+    )
+    if any(own.statistics.survival for own in results.results):
+        yield "Risk groups were compared by Kaplan-Meier curves, the log-rank test and a Cox hazard ratio."
+    if results.versions:
+        yield f"The server ran {listing(f'{name} {number}' for name, number in results.versions.items())}."
+
+
+def _settings(study: Study) -> Table:
+    rows: list[Row] = [
+        [method_title(method), key, _as_cell(value)]
+        for method in study.methods
+        for key, value in study.method_settings[method].items()
+    ]
+    return Table(
+        "settings", "Every setting of each method", "", ["Method", "Setting", "Value"], rows, folded=True
+    )
+
+
+def _as_cell(value: object) -> Cell:
+    if isinstance(value, float):
+        return Value(f"{value:g}", value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

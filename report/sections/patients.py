@@ -1,0 +1,116 @@
+"""Who was studied: counts, exclusions, clinical variables and scanners, by centre and split."""
+
+from collections.abc import Iterator
+
+from fedmed.protocol.statistics import Level, SplitSummary, VariableSummary
+from fedmed.report import cells
+from fedmed.report.blocks import Block, Cell, Row, Table, Text, Value
+from fedmed.report.findings import Findings
+
+SPLIT_TITLES = {"train": "Training", "test": "Test"}
+
+Splits = list[tuple[str, SplitSummary]]
+
+
+def patients(findings: Findings) -> Iterator[Block]:
+    splits = [(findings.label(c), split) for c, own in findings.own.items() for split in own.patients.splits]
+    yield _counts(findings)
+    yield _exclusions(findings)
+    if any(split.variables for _, split in splits):
+        yield _variables(findings, splits)
+    if any(split.scanners for _, split in splits):
+        yield _scanners(splits)
+
+
+def _counts(findings: Findings) -> Table:
+    rows: list[Row] = []
+    for center in findings.centers:
+        label = findings.label(center)
+        if center not in findings.own:
+            rows.append([label, cells.NO_RESULT, "", "", "", ""])
+            continue
+        rows += (
+            [
+                label,
+                SPLIT_TITLES[split.split],
+                cells.patients(split),
+                "" if split.positives is None else _share(split.positives, split.patients),
+                cells.moments(split.pixel_mm),
+                cells.moments(split.slice_mm),
+            ]
+            for split in findings.own[center].patients.splits
+        )
+    return Table(
+        "patients",
+        "Patients by centre and split",
+        f"The positive class is “{findings.study.outcome.positive}”. A group under its hospital's minimum "
+        "size is withheld, as is any group from which that one could be worked out.",
+        ["Centre", "Split", "Patients", "Positive", "Pixel size (mm)", "Slice spacing (mm)"],
+        rows,
+    )
+
+
+def _exclusions(findings: Findings) -> Block:
+    rows: list[Row] = [
+        [findings.label(center), exclusion.reason, cells.patients(exclusion)]
+        for center, own in findings.own.items()
+        for exclusion in own.patients.exclusions
+    ]
+    if not rows:
+        return Text("No centre reported an exclusion.")
+    return Table("exclusions", "Exclusions", "", ["Centre", "Reason", "Patients"], rows)
+
+
+def _variables(findings: Findings, splits: Splits) -> Table:
+    rows: list[Row] = []
+    for center, split in splits:
+        for variable in split.variables:
+            unit = findings.study.clinical.about(variable.variable).unit
+            name = f"{variable.variable} ({unit})" if unit else variable.variable
+            rows += (
+                [f"{center}, {SPLIT_TITLES[split.split].lower()}", *row] for row in _variable(name, variable)
+            )
+    return Table(
+        "clinical-variables",
+        "Clinical variables by centre, split and class",
+        "Means with standard deviations, and counts. p compares the classes, and is not corrected.",
+        ["Centre and split", "Variable", "Level", "All", "Negative", "Positive", "Missing", "Test", "p"],
+        rows,
+        folded=len(rows) > 30,
+    )
+
+
+def _variable(name: str, variable: VariableSummary) -> Iterator[Row]:
+    missing = "" if variable.missing is None else variable.missing
+    ending = (missing, variable.test or "", cells.p_value(variable.p, cells.reason(variable.note)))
+    if not variable.levels:
+        overall = cells.moments(variable.overall) or cells.reason(variable.note)
+        yield [name, "", overall, cells.moments(variable.negative), cells.moments(variable.positive), *ending]
+    for index, level in enumerate(variable.levels):
+        by_class: tuple[Cell, Cell] = ("", "")
+        if level.patients is not None and level.positives is not None:
+            by_class = (level.patients - level.positives, level.positives)
+        size = _level_size(level, variable.patients)
+        yield [name, _level_name(level), size, *by_class, *(("", "", "") if index else ending)]
+
+
+def _scanners(splits: Splits) -> Table:
+    rows: list[Row] = [
+        [center, SPLIT_TITLES[split.split], _level_name(scanner), _level_size(scanner, split.patients)]
+        for center, split in splits
+        for scanner in split.scanners
+    ]
+    header = ["Centre", "Split", "Scanner", "Patients"]
+    return Table("scanners", "Scanners by centre and split", "", header, rows, folded=len(rows) > 30)
+
+
+def _level_name(level: Level) -> str:
+    return "(rare ones together)" if level.level is None else level.level or "(unknown)"
+
+
+def _level_size(level: Level, total: int | None) -> Cell:
+    return cells.patients(level) if level.patients is None else _share(level.patients, total)
+
+
+def _share(count: int, total: int | None) -> Cell:
+    return Value(str(count), count, f"{count / total:.0%}", {"share": count / total}) if total else count

@@ -1,0 +1,88 @@
+"""Test AUC within subgroups, such as age and sex."""
+
+from collections.abc import Iterator
+
+from fedmed.protocol.statistics import Subgroups
+from fedmed.report import cells
+from fedmed.report.blocks import Block, Plot, Row, Table, left_out
+from fedmed.report.charts.lines import DIAGONAL, line_panels, nth_style
+from fedmed.report.findings import Findings
+from fedmed.report.sections.roc import ROC_AXES, roc_line
+from fedmed.report.wording import model_title, the_model
+
+Found = list[tuple[str, Subgroups]]
+
+
+def subgroups(findings: Findings) -> Iterator[Block]:
+    found = [(findings.label(c), s) for c, own in findings.own.items() for s in own.statistics.subgroups]
+    if not found:
+        yield left_out("the study names none. List them as subgroups under [analysis].")
+        return
+    yield from _curves(findings, found)
+    yield _levels(found)
+    if any(by.contrasts for _, by in found):
+        yield _contrasts(found)
+
+
+def _curves(findings: Findings, found: Found) -> Iterator[Plot]:
+    primary = findings.study.primary
+    for number, variable in enumerate(dict.fromkeys(by.variable for _, by in found), 1):
+        drawn = [
+            (center, level)
+            for center, by in found
+            if by.variable == variable and (by.method, by.model) == primary
+            for level in by.levels
+            if level.roc and level.level is not None
+        ]
+        if not drawn:
+            continue
+        # A level has one colour at every centre.
+        names = list(dict.fromkeys(level.level for _, level in drawn))
+        panels = {center: [DIAGONAL] for center, _ in drawn}
+        for center, level in drawn:
+            panels[center].append(roc_line(str(level.level), level, nth_style(names.index(level.level))))
+        yield Plot(
+            f"subgroups-{number}",
+            f"ROC curves of {the_model(primary)} by {variable}",
+            "Test patients. For a level that has no curve, the table gives the reason.",
+            line_panels(panels, *ROC_AXES, own_legends=True),
+        )
+
+
+def _levels(found: Found) -> Table:
+    rows: list[Row] = []
+    for center, by in found:
+        start = (center, model_title((by.method, by.model)), by.variable)
+        if not by.levels:
+            rows.append([*start, "", "", cells.reason(by.note)])
+        for level in by.levels:
+            name = "(other levels)" if level.level is None else level.level
+            rows.append([*start, name, cells.patients(level, level.positives), cells.auc(level)])
+    header = ["Centre", "Model", "Variable", "Level", "Patients (positive)", "AUC (95% CI)"]
+    return Table("subgroups", "Test AUC by subgroup", "", header, rows, folded=len(rows) > 30)
+
+
+def _contrasts(found: Found) -> Table:
+    tests = [(center, by, contrast) for center, by in found for contrast in by.contrasts]
+    corrected = cells.holm_p([contrast.auc_difference for _, _, contrast in tests])
+    rows: list[Row] = [
+        [
+            center,
+            model_title((by.method, by.model)),
+            by.variable,
+            contrast.level,
+            contrast.against_level,
+            cells.estimate(contrast.auc_difference),
+            cells.p_of(contrast.auc_difference),
+            holm,
+        ]
+        for (center, by, contrast), holm in zip(tests, corrected, strict=True)
+    ]
+    return Table(
+        "subgroup-differences",
+        "Differences between subgroups",
+        "Unpaired DeLong tests, with Holm's correction over this table.",
+        ["Centre", "Model", "Variable", "Level", "Against", "AUC difference (95% CI)", "p", "Holm p"],
+        rows,
+        folded=len(rows) > 30,
+    )

@@ -1,0 +1,78 @@
+"""Follow-up of the test patients whom a model calls high risk and low risk."""
+
+from collections.abc import Iterator
+
+from fedmed.protocol.statistics import Survival
+from fedmed.report import cells
+from fedmed.report.blocks import Block, Cell, Plot, Row, Table, Value, left_out
+from fedmed.report.charts.survival import survival_panels
+from fedmed.report.findings import Findings
+from fedmed.report.wording import model_title, the_model
+
+
+def survival(findings: Findings) -> Iterator[Block]:
+    found = [(center, s) for center, own in findings.own.items() for s in own.statistics.survival]
+    if not found:
+        yield left_out("no follow-up was given. Add time and event columns to the patient table.")
+        return
+    for model in dict.fromkeys((curves.method, curves.model) for _, curves in found):
+        panels = {
+            findings.label(center): (curves, _remarks(curves))
+            for center, curves in found
+            if (curves.method, curves.model) == model and curves.groups and curves.times
+        }
+        if panels:
+            yield Plot(
+                f"survival-{model[0]}-{model[1]}",
+                f"Kaplan-Meier curves by risk group of {the_model(model)}",
+                "Test patients, split at the threshold fixed on the training patients, with 95% bands. Exact "
+                "times stay at the hospital, so the curves are known at the marked times only; the tests "
+                "used the exact times. For a centre that has no panel, the table gives the reason.",
+                survival_panels(panels, findings.study.outcome.time_unit),
+                folded=model != findings.study.primary,
+            )
+    yield Table(
+        "survival",
+        "Survival by risk group",
+        "Test patients with follow-up. The hazard ratio is of high risk over low risk.",
+        [
+            "Centre",
+            "Model",
+            "Patients",
+            "Low risk (events)",
+            "High risk (events)",
+            "Hazard ratio (95% CI)",
+            "Log-rank χ²",
+            "p",
+        ],
+        [_row(findings.label(center), curves) for center, curves in found],
+    )
+
+
+def _remarks(curves: Survival) -> list[str]:
+    p = curves.log_rank.p
+    return [
+        f"Log-rank p: {cells.NOT_ESTIMABLE if p is None else cells.p_text(p)}",
+        f"Hazard ratio: {cells.as_text(cells.estimate(curves.hazard_ratio, 2)).partition(':')[0]}",
+    ]
+
+
+def _row(center: str, curves: Survival) -> Row:
+    def size(risk: str) -> Cell:
+        group = next((group for group in curves.groups if group.risk == risk), None)
+        if group is None:
+            return cells.reason(curves.note, curves.log_rank.note)
+        if group.patients is None or group.events is None:
+            return cells.patients(group)
+        return Value(str(group.patients), group.patients, str(group.events), {"events": group.events})
+
+    return [
+        center,
+        model_title((curves.method, curves.model)),
+        cells.patients(curves),
+        size("low"),
+        size("high"),
+        cells.estimate(curves.hazard_ratio, 2, curves.note),
+        cells.number(curves.log_rank.value, 2, cells.reason(curves.log_rank.note, curves.note)),
+        cells.p_of(curves.log_rank),
+    ]
