@@ -27,8 +27,14 @@ Objects = dict[str, bytes]
 _LENGTH = struct.Struct("!I")
 _GRACE_SECONDS = 5
 _COLLECT_SECONDS = 5
-# Without a fixed threshold glibc keeps the freed pieces of every message, and memory creeps up.
-_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": "1048576", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+_ENVIRONMENT = {
+    # With a heap per gRPC thread, glibc strands the freed pieces of messages and memory creeps up. One heap
+    # stays flat, and reusing it for the 5 MB objects saves mapping fresh pages for every copy.
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
+    "OPENBLAS_NUM_THREADS": "1",
+}
 
 
 class Channel:

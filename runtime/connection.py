@@ -23,7 +23,7 @@ from fedmed.runtime.address import parse_address, proxy_for
 from fedmed.runtime.child import Objects
 from fedmed.runtime.keys import read_private_key
 from fedmed.runtime.kit import Kit
-from fedmed.runtime.parcel import GRPC_OPTIONS, MAX_MESSAGE_BYTES, envelope_of, root_of, tree_of
+from fedmed.runtime.message_objects import GRPC_OPTIONS, MAX_MESSAGE_BYTES, envelope_of, root_of, tree_of
 
 # Tells apart two clients that hold copies of one key.
 CLIENT_HEADER = "fedmed-client"

@@ -20,9 +20,9 @@ from flwr.proto.message_pb2 import PushObjectRequest, PushObjectResponse
 from flwr.server.superlink.fleet.grpc_rere.fleet_servicer import FleetServicer
 from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
 
-from fedmed.runtime import parcel
 from fedmed.runtime.connection import CLIENT_HEADER, HOLD_SECONDS
 from fedmed.runtime.link_state import LinkState
+from fedmed.runtime.message_objects import MAX_MESSAGE_BYTES, MAX_OBJECTS
 
 
 class Fleet(FleetServicer):
@@ -98,7 +98,7 @@ class Fleet(FleetServicer):
             if exchange is None or exchange.node_id != node_id or exchange.reply_id:
                 context.abort(grpc.StatusCode.NOT_FOUND, "No such request waits for this node")
             assert exchange is not None
-            if sum(1 for _ in iterate_object_tree(tree)) > parcel.MAX_OBJECTS:
+            if sum(1 for _ in iterate_object_tree(tree)) > MAX_OBJECTS:
                 exchange.oversized = True
                 context.abort(grpc.StatusCode.NOT_FOUND, "The reply is too large")
             response = super().PushMessages(request, context)
@@ -111,7 +111,7 @@ class Fleet(FleetServicer):
             exchange = self._link.exchanges.get(self._answering.get(request.node.node_id, ""))
             if exchange:
                 exchange.reply_bytes += len(request.object_content)
-                exchange.oversized = exchange.reply_bytes > parcel.MAX_MESSAGE_BYTES
+                exchange.oversized = exchange.reply_bytes > MAX_MESSAGE_BYTES
             if exchange is None or exchange.oversized:
                 context.abort(grpc.StatusCode.NOT_FOUND, "The reply is late or too large")
         return super().PushObject(request, context)

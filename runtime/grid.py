@@ -16,7 +16,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from fedmed.protocol.errors import FedmedError
 from fedmed.runtime.child import LOG_NAME, Child, Note, Objects
-from fedmed.runtime.parcel import Oversized, deflate, inflate, name_message, root_of
+from fedmed.runtime.message_objects import Oversized, deflate, inflate, name_message, root_of
 
 _POLL_SECONDS = 0.01
 _REASONS = {

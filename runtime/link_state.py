@@ -16,7 +16,7 @@ from flwr.superlink.federation import NoOpFederationManager
 
 from fedmed.runtime.child import Objects
 from fedmed.runtime.keys import parse_public_key
-from fedmed.runtime.parcel import envelope_of, root_of, tree_of
+from fedmed.runtime.message_objects import envelope_of, root_of, tree_of
 from fedmed.runtime.roster import read_roster
 
 

@@ -16,7 +16,7 @@ from fedmed.protocol.errors import ErrorCode, FedmedError
 from fedmed.protocol.files import write_error
 from fedmed.runtime.child import LOG_NAME, Child, Objects, open_log
 from fedmed.runtime.kit import read_kit
-from fedmed.runtime.parcel import deflate, inflate
+from fedmed.runtime.message_objects import deflate, inflate
 
 _CHECK_SECONDS = 0.2
 _RESTART_SECONDS = 1.0

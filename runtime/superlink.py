@@ -23,7 +23,7 @@ from fedmed.runtime.certificates import read_credential
 from fedmed.runtime.child import Channel, Note, Objects, join_parent
 from fedmed.runtime.fleet import Fleet
 from fedmed.runtime.link_state import LinkState
-from fedmed.runtime.parcel import GRPC_OPTIONS
+from fedmed.runtime.message_objects import GRPC_OPTIONS
 from fedmed.runtime.provision import MAX_CENTERS
 from fedmed.runtime.roster import certificate_file
 
