@@ -24,6 +24,7 @@ PAPER_TRAINING = {
     "server_momentum": 0.9,
     "rounds": 20,
 }
+PAPER_SIGNATURE = {"ensemble": 1, "roi_size": False}
 
 
 def read_study(
@@ -51,6 +52,8 @@ def parse_study(table: Mapping[str, Any], source: str = "The study") -> Study:
         common["clinical"] = {key: clinical[key] for key in clinical if key not in details} | {
             "details": details
         }
+    if common.get("preset") == "paper" and isinstance(signature := common.get("signature", {}), dict):
+        common["signature"] = PAPER_SIGNATURE | signature
     study = validate(Study, common, source, also_known=METHODS)
     _check_methods(study, source)
 
