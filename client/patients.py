@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fedmed.cohort.calibration import calibration_patients
 from fedmed.cohort.samples import Samples
 from fedmed.cohort.split import choose_test_patients
 from fedmed.cohort.study_view import load_samples
@@ -32,14 +33,11 @@ class Patients:
         self._secret = secret
 
     def held_out(self, repeat: int) -> Array:
-        """The calibration share of each class's training patients, whom the network never sees."""
-        rng = np.random.default_rng(derive_seed(self.study.split_seed, self.center, repeat, "calibration"))
+        """The training patients whom the network never sees."""
+        is_training, share = ~self.is_test[repeat], self.study.signature.calibration_share
+        seed = derive_seed(self.study.split_seed, self.center, repeat, "calibration")
         chosen = np.zeros(len(self.samples), bool)
-        for label in (0, 1):
-            members = np.flatnonzero(~self.is_test[repeat] & (self.samples.labels == label))
-            chosen[rng.permutation(members)[: int(len(members) * self.study.signature.calibration_share)]] = (
-                True
-            )
+        chosen[is_training] = calibration_patients(self.samples.labels[is_training], share, seed)
         return chosen
 
     def trains_network(self, repeat: int) -> Array:

@@ -1,0 +1,75 @@
+"""Running many trials side by side, and resuming: each result is a line of WORK/NAME.jsonl."""
+
+import argparse
+import json
+import multiprocessing
+import time
+import traceback
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from trial import Trial, run_trial
+
+from fedmed.protocol.files import append_line
+from fedmed.protocol.fingerprint import fingerprint
+from fedmed.strategies.study_file import read_study
+
+Results = list[tuple[Trial, dict[str, Any]]]
+
+
+def parse_arguments(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("table", type=Path)
+    parser.add_argument("--study", type=Path, required=True)
+    parser.add_argument(
+        "--work", type=Path, required=True, help="for cohorts and results; empty it to start anew"
+    )
+    parser.add_argument("--workers", type=int, default=1, help="processes; 0 only prints the results so far")
+    parser.add_argument("--only", nargs="+", help="run these methods alone")
+    return parser.parse_args()
+
+
+def run_trials(name: str, trials: Sequence[Trial], arguments: argparse.Namespace) -> Results:
+    if not (arguments.work / "cohorts").exists():
+        _prepare(arguments)
+    store = arguments.work / f"{name}.jsonl"
+    done = dict(map(json.loads, store.read_text().splitlines())) if store.exists() else {}
+    keys = [fingerprint(asdict(trial)) for trial in trials]
+    if arguments.workers:
+        with ProcessPoolExecutor(arguments.workers, multiprocessing.get_context("spawn")) as pool:
+            running = {
+                pool.submit(_timed, trial, arguments.study, arguments.work): key
+                for key, trial in zip(keys, trials, strict=True)
+                if key not in done and trial.method in (arguments.only or [trial.method])
+            }
+            for future in as_completed(running):
+                if error := future.exception():
+                    traceback.print_exception(error)
+                    continue
+                done[running[future]] = future.result()
+                append_line(store, json.dumps([running[future], future.result()]))
+    return [(trial, done[key]) for key, trial in zip(keys, trials, strict=True) if key in done]
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(row)} |")
+    print()
+
+
+def _timed(trial: Trial, study_file: Path, work: Path) -> dict[str, Any]:
+    started = time.monotonic()
+    return run_trial(trial, study_file, work) | {"name": trial.name, "seconds": time.monotonic() - started}
+
+
+def _prepare(arguments: argparse.Namespace) -> None:
+    # Imported late, so that prepared cohorts can be taken to a GPU machine with no image libraries.
+    from fedmed.cohort.prepare import prepare_cohort, table_centers
+
+    study, partial = read_study(arguments.study), arguments.work / "preparing"
+    for center in table_centers(arguments.table, study):
+        prepare_cohort(arguments.table, partial / center, study, center=center)
+    partial.rename(arguments.work / "cohorts")
