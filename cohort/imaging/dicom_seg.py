@@ -3,15 +3,16 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import highdicom
 import numpy as np
 from pydicom.dataset import Dataset
+from pydicom.pixels import pixel_array
 
-from fedmed.cohort.imaging.dicom_frames import Plane, frame_count, frame_value, plane_of
+from fedmed.cohort.imaging.dicom_frames import Plane, frame_count, frame_value, plane_of, read_dicom
 from fedmed.cohort.imaging.files import check_size, refusal
 from fedmed.cohort.imaging.grid import SAME_PLACE_MM, Grid, Region, Scan, bounds, upward_normal
 from fedmed.cohort.imaging.structures import choose_structure, empty_mask
 from fedmed.cohort.imaging.voxel_mask import VoxelMask
+from fedmed.protocol.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,8 @@ def read_segment(path: Path, header: Dataset, wanted: str | None) -> Segment:
     normal = upward_normal(*planes[indices[0]].steps)
     indices.sort(key=lambda index: float(planes[index].origin @ normal))
 
-    image = highdicom.imread(path, lazy_frame_retrieval=True)
-    frames = (image.get_stored_frame(index + 1) for index in indices)
+    dataset = read_dicom(path, pixels=True)
+    frames = (_stored_frame(dataset, index) for index in indices)
     half = (header.get("MaximumFractionalValue") or 1) / 2
     chosen = np.stack([frame == number if is_label_map else frame >= half for frame in frames])
     window = bounds(chosen)
@@ -62,6 +63,17 @@ def read_segment(path: Path, header: Dataset, wanted: str | None) -> Segment:
         frozenset(str(item.SeriesInstanceUID) for item in header.get("ReferencedSeriesSequence", [])),
         str(header.get("FrameOfReferenceUID") or ""),
     )
+
+
+def _stored_frame(dataset: Dataset, index: int) -> Array:
+    if dataset.BitsAllocated > 1 or dataset.file_meta.TransferSyntaxUID.is_compressed:
+        return pixel_array(dataset, index=index)
+    # A frame of bits may begin inside a byte, which pydicom 3.0 and highdicom 0.28 both get wrong.
+    size = dataset.Rows * dataset.Columns
+    first_byte, skipped = divmod(index * size, 8)
+    packed = np.frombuffer(dataset.PixelData, np.uint8)[first_byte : first_byte + size // 8 + 2]
+    bits = np.unpackbits(packed, bitorder="little")[skipped : skipped + size]
+    return bits.reshape(dataset.Rows, dataset.Columns)
 
 
 def _planes(path: Path, header: Dataset, indices: list[int]) -> dict[int, Plane]:

@@ -1,6 +1,7 @@
 """Which files a path stands for, what kind each is, and how large an image may be."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,6 +37,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise refusal(path, "you have no permission to read it.") from error
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[-1].strip().rstrip(".")
+        cause = re.sub(r"^ITK ERROR: \w+\(\w+\): ", "", cause)
         raise refusal(path, f"cannot be read as {kind} ({cause}). Export it again.") from error
 
 

@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from fedmed.cohort.imaging.dicom_frames import read_dicom
+from fedmed.cohort.imaging.dicom_seg import read_segment
 from fedmed.cohort.imaging.files import files_under, is_dicom, reading, refusal, volume_reader
 from fedmed.cohort.imaging.grid import Region, Scan
 from fedmed.cohort.imaging.label_map import read_label_map
+from fedmed.cohort.imaging.rtstruct import read_contours
 from fedmed.cohort.imaging.structures import Structure
 
 # x0, y0, x1, y1, z0, z1
@@ -26,17 +28,12 @@ def read_structure(mask: Path, wanted: str | None) -> Structure:
     path = files[0]
     if volume_reader(path):
         return read_label_map(path, wanted)
-    # These two readers take long to import, and many cohorts need neither.
     with reading(path, "a DICOM mask"):
         header = read_dicom(path, pixels=False)
         modality = header.get("Modality")
         if modality == "RTSTRUCT":
-            from fedmed.cohort.imaging.rtstruct import read_contours
-
             return read_contours(path, header, wanted)
         if modality == "SEG":
-            from fedmed.cohort.imaging.dicom_seg import read_segment
-
             return read_segment(path, header, wanted)
     raise refusal(path, f"is DICOM of modality {modality}, not a mask. Name the RTSTRUCT or SEG file.")
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from matplotlib.path import Path as Polygon
 from pydicom.dataset import Dataset
 
 from fedmed.cohort.imaging.files import refusal
@@ -32,17 +31,11 @@ class Contours:
             raise missed_image(self.path, scan)
         slices = [index for index, _ in placed]
         chosen = np.zeros((max(slices) - min(slices) + 1, grid.rows, grid.columns), bool)
-        beyond_edge = False
         for index, outline in placed:
-            low, high = np.ceil(outline.min(axis=0)), np.floor(outline.max(axis=0)) + 1
-            beyond_edge |= bool((low < 0).any() or (high > grid.shape[1:]).any())
-            (top, left), (bottom, right) = np.clip([low, high], 0, grid.shape[1:]).astype(int)
-            centres = np.mgrid[top:bottom, left:right]
-            inside = Polygon(outline).contains_points(centres.reshape(2, -1).T)
-            chosen[index - min(slices), top:bottom, left:right] ^= inside.reshape(centres.shape[1:])
+            chosen[index - min(slices)] ^= _filled(outline, grid.rows, grid.columns)
 
         notices = outside_notices(1 - len(placed) / len(self.outlines))
-        if beyond_edge:
+        if any(((outline < -1) | (outline > grid.shape[1:])).any() for _, outline in placed):
             notices += ("A contour runs past the edge of the image and was cut there.",)
         if skipped := len(chosen) - len(set(slices)):
             notices += (f"Slices inside the structure that have no contour stay empty ({skipped}).",)
@@ -71,6 +64,20 @@ class Contours:
                 )
             placed.append((index, grid.in_plane(outline, index)))
         return placed
+
+
+def _filled(outline: Array, rows: int, columns: int) -> Array:
+    """The pixels that have an odd number of the outline's edges to their left."""
+    edges = np.stack([outline, np.roll(outline, -1, axis=0)])
+    # With every edge pointing down, the two sides of a keyhole's cut cancel exactly.
+    upper, lower = np.where((edges[0, :, 0] <= edges[1, :, 0])[:, None], edges, edges[::-1])
+    all_rows = np.arange(rows)[:, None]
+    row, edge = np.nonzero((upper[:, 0] <= all_rows) & (all_rows < lower[:, 0]))
+    (top, start), (bottom, end) = upper[edge].T, lower[edge].T
+    crossings = np.ceil(start + (row - top) / (bottom - top) * (end - start))
+    switches = np.zeros((rows, columns + 1), bool)
+    np.logical_xor.at(switches, (row, np.clip(crossings, 0, columns).astype(int)), True)
+    return np.logical_xor.accumulate(switches, axis=1)[:, :columns]
 
 
 def read_contours(path: Path, dataset: Dataset, wanted: str | None) -> Contours:

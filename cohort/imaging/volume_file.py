@@ -1,5 +1,7 @@
 """NIfTI, NRRD and MHA files."""
 
+import gzip
+import os
 from pathlib import Path
 
 import numpy as np
@@ -43,11 +45,25 @@ class VolumeFile:
     def fields(self) -> dict[str, str]:
         return {key: self.reader.GetMetaData(key) for key in self.reader.GetMetaDataKeys()}
 
-    def read(self) -> Array:
-        """(Z, Y, X, layers) values."""
+    def read(self, slices: slice = slice(None)) -> Array:
+        """(Z, Y, X, layers) values of a run of slices."""
+        stored = range(self.grid.shape[0])[:: self.order][slices]
+        dimensions = self.reader.GetDimension()
+        self.reader.SetExtractIndex([0, 0, min(stored), 0, 0][:dimensions])
+        self.reader.SetExtractSize([self.grid.columns, self.grid.rows, len(stored), 1, 1][:dimensions])
         with reading(self.path, KIND):
+            if self.reader.GetImageIO() == "NiftiImageIO":
+                self._check_complete()
             values = sitk.GetArrayFromImage(self.reader.Execute())
-        return values.reshape(*self.grid.shape, self.layers)[:: self.order]
+        return values.reshape(len(stored), self.grid.rows, self.grid.columns, self.layers)[:: self.order]
+
+    def _check_complete(self) -> None:
+        """ITK fills what is missing from a NIfTI file with zeros, which would pass for water."""
+        header = self.fields()
+        voxel_bytes = np.prod(self.grid.shape) * int(header["bitpix"]) // 8
+        with gzip.open(self.path) if self.path.suffix.lower() == ".gz" else self.path.open("rb") as file:
+            if file.seek(0, os.SEEK_END) < float(header["vox_offset"]) + voxel_bytes:
+                raise refusal(self.path, "is cut short. Export it again.")
 
 
 def open_volume(path: Path) -> Scan:
@@ -59,6 +75,6 @@ def open_volume(path: Path) -> Scan:
         notices = ("The image has 8 bits, too few for HU: check that it is neither windowed nor a mask.",)
 
     def read(window: Window) -> Array:
-        return volume.read()[..., 0][window]
+        return volume.read(window[0])[:, window[1], window[2], 0]
 
     return Scan(path, volume.grid, read, notices=notices)
