@@ -3,14 +3,12 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
 
 _MISSING = {"", "na", "n/a", "n.a.", "#n/a", "nan", "null", "<na>", "-", "--", "\u2013", "\u2014", "?", "."}
 _FLAGS = {"yes": 1, "y": 1, "true": 1, "no": 0, "n": 0, "false": 0}
 
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[., '\u2019])\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?")
-# One mark before exactly three digits may stand for thousands or for decimals.
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -34,16 +32,16 @@ def looks_numeric(text: str) -> bool:
     return bool(_PLAIN.fullmatch(digits) or _GROUPED.fullmatch(digits))
 
 
-def uses_decimal_comma(cells: Iterable[str]) -> bool:
-    """Whether the numbers that can be read only one way all have a comma, and there is one."""
-    marks = {
-        mark
-        for cell in cells
-        if _PLAIN.fullmatch(cell) and not _EITHER_WAY.fullmatch(cell)
-        for mark in ".,"
-        if mark in cell
-    }
-    return marks == {","}
+def is_ambiguous(text: str) -> bool:
+    """Whether the one mark, before exactly three digits, may stand for thousands or for decimals."""
+    return bool(_EITHER_WAY.fullmatch(_digits(text)))
+
+
+def decimal_mark(text: str) -> str | None:
+    """The decimal mark of a number that has one, and can be read only one way."""
+    marks = re.findall("[.,]", text)
+    plain = marks and marks.count(marks[-1]) == 1 and looks_numeric(text) and not is_ambiguous(text)
+    return marks[-1] if plain else None
 
 
 def parse_number(text: str, decimal_comma: bool = False) -> float:
@@ -52,7 +50,7 @@ def parse_number(text: str, decimal_comma: bool = False) -> float:
     if _EITHER_WAY.fullmatch(digits):
         if ("," in digits) != decimal_comma:
             whole = re.sub("[.,]", "", digits)
-            raise ValueError(f"may have a mark for thousands or for decimals; type {whole} or {digits}0")
+            raise ValueError(f"can be read two ways; type {whole} for thousands, or {digits}0 for decimals")
     elif grouped := _GROUPED.fullmatch(digits):
         digits = digits.replace(grouped["mark"], "")
     if not _PLAIN.fullmatch(digits) or not math.isfinite(number := float(digits.replace(",", "."))):

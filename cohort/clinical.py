@@ -85,7 +85,8 @@ class _Column:
         if is_missing(text):
             return math.nan
         try:
-            number = parse_number(text, self.values.decimal_comma)
+            bare = fold(text).removesuffix(fold(self.about.unit or ""))
+            number = parse_number(bare, column_key(self.name) in self.values.decimal_commas)
         except ValueError as error:
             hint = (
                 ""

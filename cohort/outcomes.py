@@ -47,7 +47,7 @@ def read_outcomes(values: Values, outcome: OutcomeSettings | None, table: object
     for i, entry in enumerate(values.entries):
         faults: list[str] = []
         read.given_split[i] = _side(entry, faults)
-        time, event = _time(entry, values.decimal_comma, faults), _event(entry, faults)
+        time, event = _time(entry, "time" in values.decimal_commas, faults), _event(entry, faults)
         if time is not None and event is not None:
             read.time[i], read.event[i] = time, event
         if outcome:

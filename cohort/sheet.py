@@ -6,6 +6,7 @@ import re
 import unicodedata
 import warnings
 import zipfile
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from xml.etree.ElementTree import ParseError
 
 import openpyxl
 
-from fedmed.cohort.cells import column_key, uses_decimal_comma
+from fedmed.cohort.cells import column_key, decimal_mark, is_ambiguous
 from fedmed.protocol.errors import ErrorCode, FedmedError
 
 MAX_MEGABYTES = 50
@@ -35,7 +36,17 @@ Line = tuple[int, list[str]]  # a row's number as a spreadsheet shows it, and it
 class Sheet:
     columns: list[str]  # as `column_key` spells them; "" for a column without a heading
     rows: list[Line]
-    decimal_comma: bool
+
+    def decimal_commas(self) -> tuple[str, ...]:
+        """The columns with a decimal comma. One that shows no decimal mark follows most of the table."""
+        marks = Counter(
+            (column, mark)
+            for _, cells in self.rows
+            for column, cell in zip(self.columns, cells, strict=False)
+            if (mark := decimal_mark(cell))
+        )
+        usual = sum(count if mark == "," else -count for (_, mark), count in marks.items()) > 0
+        return tuple(name for name in self.columns if marks[name, ","] or (usual and not marks[name, "."]))
 
 
 def read_sheet(path: Path) -> Sheet:
@@ -69,9 +80,12 @@ def _read_csv(path: Path) -> Sheet | None:
     if separator is None:
         return None
     sheet = _under_header(path, _csv_lines(path, text, separator))
-    return sheet and Sheet(
-        sheet.columns, sheet.rows, uses_decimal_comma(cell for _, cells in sheet.rows for cell in cells)
-    )
+    if sheet is None:
+        return None
+    # A separator may end every row. If it ends only some, their cells have slipped to the right.
+    shortest = min((len(cells) for _, cells in sheet.rows), default=0)
+    rows = [(number, _trimmed(cells) if len(cells) == shortest else cells) for number, cells in sheet.rows]
+    return Sheet(sheet.columns, rows)
 
 
 def _has_header(text: str, separator: str) -> bool:
@@ -134,7 +148,7 @@ def _xlsx_lines(path: Path, values: Any, formulas: Any) -> Iterator[Line]:
                     f"has a formula with no stored result in cell {source.coordinate}. "
                     "Open the file in a spreadsheet program and save it.",
                 )
-        yield number, [_as_shown(cell) for cell in cells]
+        yield number, _trimmed([_as_shown(cell).strip() for cell in cells])
 
 
 def _as_shown(cell: Any) -> str:
@@ -143,6 +157,8 @@ def _as_shown(cell: Any) -> str:
         value = int(value)
     if type(value) is int and re.fullmatch("0+", cell.number_format or ""):
         return str(value).zfill(len(cell.number_format))
+    if isinstance(value, float) and is_ambiguous(str(value)):
+        return f"{value}0"  # a true number, whose point cannot stand for thousands
     return "" if value is None else str(value)
 
 
@@ -157,7 +173,11 @@ def _under_header(path: Path, lines: Iterable[Line]) -> Sheet | None:
     rows = list(islice((line for line in tidy if any(line[1]) and line[1] != header), MAX_ROWS + 1))
     if len(rows) > MAX_ROWS:
         raise _refusal(path, f"is over the limit of {MAX_ROWS:,} rows. Give one row per scan, not per slice.")
-    return Sheet(columns, rows, decimal_comma=False)
+    return Sheet(columns, rows)
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    return cells[: max((end for end, cell in enumerate(cells, 1) if cell), default=0)]
 
 
 def _tidy(cell: str) -> str:

@@ -46,7 +46,7 @@ def read_table(path: Path, center: str | None = None) -> Table:
     problems = [*reader.problems, *_respelled_ids(entries), *_shared_images(sources)]
     if center:
         problems += without_center(entries)
-    values = Values(columns=columns, decimal_comma=sheet.decimal_comma, entries=entries)
+    values = Values(columns=columns, decimal_commas=sheet.decimal_commas(), entries=entries)
     return Table(values, sources, problems, reader.notices)
 
 
@@ -80,8 +80,8 @@ class _Reader:
 
     def fits_header(self, line: Line, columns: list[str], patient_id: str) -> bool:
         number, cells = line
-        if any(cells[len(columns) :]):
-            text = "has more cells than the header. Name every column, and quote cells that hold a separator."
+        if len(cells) > len(columns):
+            text = "has more cells than the header. Head each column; quote a cell that holds a separator."
         elif not patient_id:
             text = "patient_id is empty. Fill it in on every row, or delete the row."
         else:

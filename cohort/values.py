@@ -37,7 +37,7 @@ class Entry(Record):
 
 class Values(Record):
     columns: tuple[str, ...]
-    decimal_comma: bool
+    decimal_commas: tuple[str, ...]  # the columns in which 1,234 is a little over one
     entries: tuple[Entry, ...]
 
     def without(self, patient_ids: Container[str]) -> "Values":
