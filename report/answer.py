@@ -21,7 +21,7 @@ def headline(results: StudyResults) -> list[str]:
     findings = Findings(results)
     sentences = [*_primary(findings), _federating(findings)]
     sentences += (_external(findings, center) for center in findings.external)
-    return [*sentences, "All but the primary comparison is exploratory."]
+    return [*sentences, "All but the primary comparison is exploratory. The p values above are uncorrected."]
 
 
 def _primary(findings: Findings) -> list[str]:

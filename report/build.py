@@ -49,7 +49,7 @@ def write_report(results: StudyResults, folder: Path) -> Path:
 
 def _sections(findings: Findings) -> list[Section]:
     parts = (
-        ("Primary comparison", comparisons.primary(findings), "fixed before training"),
+        ("Primary comparison", comparisons.primary(findings), "fixed by the study file"),
         ("Test performance", performance.on_test_patients(findings), EXPLORATORY),
         ("Other comparisons", comparisons.exploratory(findings), EXPLORATORY),
         ("External centres", performance.at_external_centers(findings), EXPLORATORY),

@@ -10,9 +10,10 @@ from contextlib import contextmanager
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from rich.cells import cell_len
 
 # Okabe and Ito's palette without its yellow, which fades on white paper.
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#000000")
+COLOURS = ("#0072b2", "#009e73", "#cc79a7", "#000000", "#56b4e9", "#e69f00")
 ACCENT = "#d55e00"
 GREY = "#777777"
 
@@ -57,9 +58,11 @@ def to_svg(figure: Figure, *, fit: bool = False) -> bytes:
 
 
 def shortened(label: str, length: int = 26) -> str:
-    """Cut from the middle, since names often differ only at one end."""
-    half = (length - 1) // 2
-    return label if len(label) <= length else f"{label[:half]}…{label[-half:]}"
+    """Cut from the middle, since names often differ only at one end. A wide character counts as two."""
+    if cell_len(label) <= length:
+        return label
+    half = (length - 1) * len(label) // cell_len(label) // 2
+    return f"{label[:half]}…{label[-half:]}"
 
 
 def columns_for(panels: int) -> int:
@@ -67,18 +70,18 @@ def columns_for(panels: int) -> int:
 
 
 def panel_grid(
-    titles: Sequence[str], *, under_each: float = 0, under_all: float = 0, left: float = LEFT
+    titles: Sequence[str], *, under_each: float = 0, under_all: float = 0
 ) -> tuple[Figure, list[Axes]]:
     """Square panels, placed by hand since a layout engine would double the time. Room is in inches."""
     columns = columns_for(len(titles))
     rows = math.ceil(len(titles) / columns)
-    cell_width, cell_height = left + PANEL + RIGHT, ABOVE + PANEL + BELOW + under_each
+    cell_width, cell_height = LEFT + PANEL + RIGHT, ABOVE + PANEL + BELOW + under_each
     width, height = columns * cell_width, rows * cell_height + under_all
     figure = Figure(figsize=(width, height))
     panels = []
     for index, title in enumerate(titles):
         row, column = divmod(index, columns)
-        x, y = column * cell_width + left, height - row * cell_height - ABOVE - PANEL
+        x, y = column * cell_width + LEFT, height - row * cell_height - ABOVE - PANEL
         axes = figure.add_axes((x / width, y / height, PANEL / width, PANEL / height))
         # With its height given, a title is not measured against every tick.
         axes.set_title(shortened(title), loc="left", y=1)

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from rich.cells import cell_len
 
 from fedmed.protocol.exhibits import Matrix
 from fedmed.report.charts import canvas
@@ -35,7 +36,7 @@ def heatmaps(
     rows, columns = np.max([array.shape for array in arrays], axis=0)
     written = max(rows, columns) <= _MOST_WRITTEN
     cell = _CELL if written else _SMALL_CELL
-    longest = max(len(canvas.shortened(label)) for m in matrices for label in (*m.rows, *m.columns))
+    longest = max(cell_len(canvas.shortened(label)) for m in matrices for label in (*m.rows, *m.columns))
     room = longest * _CHARACTER + 0.7
 
     per_row = min(len(matrices), 2)
@@ -68,7 +69,7 @@ def _draw(axes: Axes, matrix: Matrix, values: np.ndarray, colours: ScalarMappabl
     axes.set_facecolor("#dddddd")
     axes.imshow(values, cmap=colours.cmap, norm=colours.norm, interpolation="none", aspect="auto")
     columns = [canvas.shortened(label) for label in matrix.columns]
-    fit_across = written and max(map(len, columns)) * _CHARACTER <= _CELL
+    fit_across = written and max(map(cell_len, columns)) * _CHARACTER <= _CELL
     size = 8 if written else 6.5
     axes.set_xticks(range(len(columns)), columns, rotation=0 if fit_across else 90, fontsize=size)
     axes.set_yticks(range(len(matrix.rows)), map(canvas.shortened, matrix.rows), fontsize=size)

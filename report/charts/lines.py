@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from rich.cells import cell_len
 
 from fedmed.report.charts import canvas
 from fedmed.report.charts.canvas import ACCENT, COLOURS, GREY, TEXT_ROW
@@ -18,6 +19,7 @@ Numbers = Sequence[float | None]
 
 EMPHASIS: Style = {"color": ACCENT, "linewidth": 1.9, "zorder": 3}
 GUIDE: Style = {"color": GREY, "linewidth": 0.8, "linestyle": ":", "zorder": 1}
+_TIGHT: Style = {"borderpad": 0, "borderaxespad": 0, "labelspacing": 0.4}
 
 
 def nth_style(index: int) -> Style:
@@ -58,7 +60,7 @@ def line_panels(
         entries = max(sum(bool(line.label) for line in lines) for lines in panels.values())
         figure, grid = canvas.panel_grid(list(panels), under_each=(entries + 0.5) * TEXT_ROW)
     else:
-        per_panel = 2 if max(map(len, labels)) <= 14 else 1
+        per_panel = 2 if max(map(cell_len, labels)) <= 14 else 1
         columns = per_panel * canvas.columns_for(len(panels))
         figure, grid = canvas.panel_grid(
             list(panels), under_all=(math.ceil(len(labels) / columns) + 1) * TEXT_ROW
@@ -74,15 +76,12 @@ def line_panels(
         canvas.label_axes(axes, x_label, y_label)
         _set_ranges(axes, x_range, y_range)
         if own_legends:
-            corner = (0, canvas.under_axes(0))
+            corner = (-0.12, canvas.under_axes(0))
             axes.legend(drawn.values(), drawn, loc="upper left", bbox_to_anchor=corner, **_TIGHT)
     if not own_legends:
         names = [canvas.shortened(label, 32) for label in shared]
         figure.legend(shared.values(), names, loc="lower center", ncols=columns, labelspacing=0.4)
     return canvas.to_svg(figure)
-
-
-_TIGHT: Style = {"borderpad": 0, "borderaxespad": 0, "labelspacing": 0.4}
 
 
 def _set_ranges(axes: Axes, x_range: tuple[float, float] | None, y_range: tuple[float, float | None]) -> None:

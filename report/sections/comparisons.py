@@ -1,6 +1,6 @@
 """Models against each other on the same test patients: DeLong's test, IDI and NRI."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from fedmed.evaluation.pooling import Pooled
 from fedmed.protocol.statistics import Estimate
@@ -8,14 +8,14 @@ from fedmed.report import cells
 from fedmed.report.blocks import Block, Plot, Row, Table, Text, left_out
 from fedmed.report.charts.forest import Entry, entry, forest
 from fedmed.report.findings import Findings, Measure, Pair
-from fedmed.report.wording import model_title, the_model
+from fedmed.report.wording import listing, model_title, the_model
 
 _RECLASSIFICATION: dict[Measure, str] = {
     "idi": "IDI",
     "nri_continuous": "Continuous NRI",
     "nri_categorical": "Categorical NRI",
 }
-_MEASURES: dict[Measure, str] = {"auc_difference": "AUC difference", **_RECLASSIFICATION}
+_DELONG: dict[Measure, str] = {"auc_difference": "AUC difference"}
 POOLED = "Pooled (random effects)"
 
 # The cells that name a comparison, and its result in each measure.
@@ -76,63 +76,59 @@ def exploratory(findings: Findings) -> Iterator[Block]:
     if not findings.pairs:
         yield left_out("no centre has two models to compare.")
         return
-    cuts = ", ".join(f"{cut:g}" for cut in findings.study.analysis.nri_cuts)
+    cuts = listing(f"{cut:g}" for cut in findings.study.analysis.nri_cuts)
     yield Text(
         "A positive value favours the first model. IDI is the integrated discrimination improvement, and NRI "
-        f"the net reclassification improvement, with cuts at {cuts} in its categorical form. Both flatter a "
-        "model that is poorly calibrated. Holm p corrects each column for the comparisons in its table."
+        f"the net reclassification improvement, with cuts at {cuts} in its categorical form. Both can "
+        "flatter a poorly calibrated model. Holm p corrects each column for the comparisons in its table."
     )
-    pooled: list[Tested] = [
-        (_titles(pair), {measure: findings.pooled_difference(pair, measure) for measure in _MEASURES})
-        for pair in findings.pairs
-        if findings.compared_at(pair)
-    ]
-    by_center: list[Tested] = [
-        (
-            [findings.label(center), *_titles(pair)],
-            {measure: getattr(found, measure) for measure in _MEASURES},
-        )
-        for center in findings.own
-        for pair in findings.pairs
-        if (found := findings.comparison(center, pair))
-    ]
-    if pooled:
-        yield from _tables("pooled", "pooled over the training centres", ["Model", "Against"], pooled)
-    yield from _tables("by-centre", "at each centre", ["Centre", "Model", "Against"], by_center, folded=True)
+    # The primary test stands in its own section, and belongs to no family of exploratory tests.
+    others = [pair for pair in findings.pairs if pair != findings.primary_pair]
+    for name, title, caption, pairs, measures in (
+        ("delong", "Differences in test AUC", "From paired DeLong tests.", others, _DELONG),
+        ("reclassification", "IDI and NRI", "From two-sided Z tests.", findings.pairs, _RECLASSIFICATION),
+    ):
+        wide = len(measures) > 1
+        pooled: list[Tested] = [
+            (_titles(pair), {measure: findings.pooled_difference(pair, measure) for measure in measures})
+            for pair in pairs
+        ]
+        by_center: list[Tested] = [
+            ([findings.label(center), *_titles(pair)], {m: getattr(found, m) for m in measures})
+            for center in findings.own
+            for pair in pairs
+            if (found := findings.comparison(center, pair))
+        ]
+        if pairs:
+            yield Table(
+                f"{name}-pooled",
+                f"{title}, pooled over the training centres",
+                caption,
+                *_columns(["Model", "Against"], pooled, measures),
+                stacked=wide,
+                folded=wide,
+            )
+            yield Table(
+                f"{name}-by-centre",
+                f"{title}, at each centre",
+                caption,
+                *_columns(["Centre", "Model", "Against"], by_center, measures),
+                stacked=wide,
+                folded=True,
+            )
 
 
 def _titles(pair: Pair) -> Row:
     return [model_title(model) for model in pair]
 
 
-def _tables(
-    name: str, scope: str, header: list[str], tested: list[Tested], *, folded: bool = False
-) -> Iterator[Table]:
-    yield Table(
-        f"delong-{name}",
-        f"Differences in test AUC, {scope}",
-        "From paired DeLong tests.",
-        *_columns(header, tested, ["auc_difference"]),
-        folded=folded,
-    )
-    yield Table(
-        f"reclassification-{name}",
-        f"IDI and NRI, {scope}",
-        "From two-sided Z tests.",
-        *_columns(header, tested, list(_RECLASSIFICATION)),
-        stacked=True,
-        folded=True,
-    )
-
-
 def _columns(
-    header: list[str], tested: list[Tested], measures: Sequence[Measure]
+    header: list[str], tested: list[Tested], measures: dict[Measure, str]
 ) -> tuple[list[str], list[Row]]:
-    header, rows = list(header), [list(names) for names, _ in tested]
-    for measure in measures:
-        title = _MEASURES[measure]
+    rows = [list(names) for names, _ in tested]
+    for measure, title in measures.items():
         of = f" ({title})" if len(measures) > 1 else ""
-        header += [f"{title} (95% CI)", f"p{of}", f"Holm p{of}"]
+        header = [*header, f"{title} (95% CI)", f"p{of}", f"Holm p{of}"]
         found = [results[measure] or Estimate() for _, results in tested]
         for row, result, corrected in zip(rows, found, cells.holm_p(found), strict=True):
             row += [cells.estimate(result), cells.p_of(result), corrected]
