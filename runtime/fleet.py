@@ -91,18 +91,18 @@ class Fleet(FleetServicer):
     ) -> PushMessagesResponse:
         """Take one reply to a waiting request, and only from the node that was asked."""
         node_id, claim = request.node.node_id, request.messages_list[0].metadata
-        tree = request.message_object_trees[0]
+        parts = tuple(part.object_id for part in iterate_object_tree(request.message_object_trees[0]))
         with self._link.changed:
             self._check_client(node_id, context)
             exchange = self._link.exchanges.get(claim.reply_to_message_id)
-            if exchange is None or exchange.node_id != node_id or exchange.reply_id:
+            if exchange is None or exchange.node_id != node_id or exchange.reply_parts:
                 context.abort(grpc.StatusCode.NOT_FOUND, "No such request waits for this node")
             assert exchange is not None
-            if sum(1 for _ in iterate_object_tree(tree)) > MAX_OBJECTS:
+            if len(parts) > MAX_OBJECTS:
                 exchange.oversized = True
                 context.abort(grpc.StatusCode.NOT_FOUND, "The reply is too large")
             response = super().PushMessages(request, context)
-            exchange.reply_id = tree.object_id
+            exchange.reply_parts = parts
             self._answering[node_id] = claim.reply_to_message_id
             return response
 

@@ -9,7 +9,6 @@ from typing import cast
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID
 from flwr.server.superlink.linkstate import InMemoryLinkState, LinkStateFactory
 from flwr.supercore.constant import FLWR_IN_MEMORY_DB_NAME, NOOP_FEDERATION_ID, NodeStatus, TaskType
-from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
 from flwr.supercore.object_store import ObjectStoreFactory
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.superlink.federation import NoOpFederationManager
@@ -25,7 +24,7 @@ class Exchange:
     """A request that has been neither collected nor forgotten."""
 
     node_id: int
-    reply_id: str | None = None
+    reply_parts: tuple[str, ...] = ()  # the names of its objects, root last
     reply_bytes: int = 0
     oversized: bool = False
 
@@ -72,20 +71,16 @@ class LinkState:
     def whole_reply(self, request_id: str) -> Objects | None:
         """The reply to a request, once all its objects have arrived."""
         with self.changed:
-            reply_id = self.exchanges[request_id].reply_id
-            if reply_id is None or reply_id not in self._store:
-                return None
-            parts = iterate_object_tree(self._store.get_object_tree(reply_id))
-            objects = {part.object_id: self._store.get(part.object_id) or b"" for part in parts}
-            return objects if all(objects.values()) else None
+            objects = {name: self._store.get(name) or b"" for name in self.exchanges[request_id].reply_parts}
+            return objects if objects and all(objects.values()) else None
 
     def forget(self, request_id: str) -> None:
         with self.changed:
             if exchange := self.exchanges.pop(request_id, None):
                 self.flower.delete_messages({request_id})
-                self._store.delete(request_id)
-                if exchange.reply_id:
-                    self._store.delete(exchange.reply_id)
+                # The store keeps any object that another message still refers to.
+                for name in (request_id, *reversed(exchange.reply_parts)):
+                    self._store.delete(name)
 
     def _start_run(self) -> int:
         # The run has no app bundle, so there is no code for any node to fetch.

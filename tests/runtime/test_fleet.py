@@ -1,0 +1,185 @@
+"""The contract with Flower's private modules: the link's rules, over real gRPC in one process."""
+
+import json
+from contextlib import closing
+from datetime import timedelta
+from importlib.metadata import version
+from types import SimpleNamespace
+
+import grpc
+import numpy as np
+import pytest
+from flwr.app import Array, ArrayRecord, Message, Metadata, RecordDict
+from flwr.client.grpc_rere_client import node_auth_client_interceptor
+from flwr.common.constant import ErrorCode
+from flwr.proto.fab_pb2 import GetFabRequest
+from flwr.supercore.date import now
+from flwr.supercore.inflatable.inflatable_object import get_object_id
+from flwr.supercore.runtime_version_compatibility import RuntimeVersionMetadata
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedmed.protocol.errors import FedmedError
+from fedmed.runtime import fleet as fleet_module
+from fedmed.runtime.address import parse_address
+from fedmed.runtime.causes import passing_cause, raise_if_lasting
+from fedmed.runtime.connection import Connection
+from fedmed.runtime.fleet import Fleet
+from fedmed.runtime.keys import create_key
+from fedmed.runtime.kit import read_kit
+from fedmed.runtime.link_state import LinkState
+from fedmed.runtime.message_objects import Oversized, deflate, inflate, root_of
+from fedmed.runtime.provision import revoke_center
+from fedmed.runtime.superlink import obey, start_server
+from support.federation import content, make_federation
+
+
+@pytest.fixture
+def link(tmp_path):
+    folder, *kit_dirs = make_federation(tmp_path, ("A", "B"))
+    a, b = map(read_kit, kit_dirs)
+    state = LinkState(folder)
+    server = start_server(folder, parse_address(a.address), state, Fleet(state))
+    with closing(Connection(a, "a")) as first, closing(Connection(b, "b")) as second:
+        first.join()
+        second.join()
+        yield SimpleNamespace(folder=folder, state=state, kit=a, a=first, b=second)
+    server.stop(0).wait()
+
+
+def message(records, run_id=1, node_id=2):
+    return Message(
+        content=records, metadata=Metadata(run_id, "", 1, node_id, "", "", now().timestamp(), 600, "query")
+    )
+
+
+def post(link, data=(1,)):
+    objects = deflate(message(content(data), link.state.run_id, link.a.node.node_id))
+    link.state.post(objects)
+    return root_of(objects)
+
+
+def collect(link, request_id):
+    return obey(link.state, {"do": "collect", "ids": [request_id]}, {})
+
+
+def refusal(kit):
+    with closing(Connection(kit, "other")) as connection, pytest.raises(grpc.RpcError) as caught:
+        connection.join()
+    return kit, caught.value.code(), caught.value.details()
+
+
+def test_the_installed_release_is_the_one_that_was_checked():
+    assert version("flwr") == "1.39.0"
+
+
+@given(st.binary(max_size=200), st.dictionaries(st.sampled_from("abc"), st.text() | st.binary()))
+def test_a_message_survives_being_taken_apart(data, settings):
+    objects = deflate(message(content(np.frombuffer(data, np.uint8), **settings)))
+    root, restored = root_of(objects), inflate(objects)
+    assert restored.metadata.message_id == root
+    assert restored.content["arrays"]["data"].numpy().tobytes() == data
+    assert dict(restored.content["settings"]) == settings
+
+
+def test_an_array_that_would_unfold_past_the_limit_is_refused():
+    array = Array("uint8", (1 << 20,), "bytes", bytes(1 << 20))
+    objects = deflate(message(RecordDict({"arrays": ArrayRecord({"data": array})})))
+    body = json.dumps({"dtype": "uint8", "shape": [1], "stype": "bytes", "arraychunk_ids": [0] * 1025})
+    objects[array.object_id] = f"Array {next(iter(array.children))} {len(body)}\0{body}".encode()
+    with pytest.raises(Oversized):
+        inflate(objects)
+
+
+@pytest.mark.parametrize("ending", ["collected", "late", "unfetched", "uncollected"])
+def test_nothing_is_left_in_memory(link, ending):
+    request_id = post(link)
+    if ending != "unfetched":
+        reply = deflate(Message(content([2]), reply_to=inflate(link.a.receive())))
+        if ending == "late":
+            link.state.forget(request_id)
+        assert link.a.send(reply)
+    if ending == "collected":
+        assert collect(link, request_id) == ({"id": request_id}, reply)
+    else:
+        link.state.forget(request_id)
+    flower = link.state.flower
+    assert (len(flower.object_store), flower.num_message_ins(), flower.num_message_res()) == (0, 0, 0)
+    assert not link.state.exchanges and not flower._object_push_sessions
+
+
+def test_a_centre_cannot_answer_for_another(link):
+    request_id = post(link)
+    request = inflate(link.a.receive())
+    link.b.send(deflate(Message(content([2]), reply_to=request)))
+    assert collect(link, request_id) == ({}, {})
+    link.a.send(deflate(Message(content([3]), reply_to=request)))
+    assert inflate(collect(link, request_id)[1]).content["arrays"]["data"].numpy() == [3]
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_MESSAGE_BYTES", 10_000), ("MAX_OBJECTS", 3)])
+def test_a_reply_over_the_limit_is_dropped(link, monkeypatch, limit, value):
+    monkeypatch.setattr(fleet_module, limit, value)
+    request_id = post(link)
+    link.a.send(deflate(Message(content(np.ones(20_000)), reply_to=inflate(link.a.receive()))))
+    assert collect(link, request_id)[0]["failure"] == ErrorCode.REPLY_MESSAGE_UNAVAILABLE
+    assert len(link.state.flower.object_store) == 0
+
+
+def test_a_reply_whose_objects_do_not_match_their_hashes_never_arrives(link):
+    request_id = post(link)
+    reply = deflate(Message(content([2]), reply_to=inflate(link.a.receive())))
+    chunk = next(name for name, part in reply.items() if part.startswith(b"ArrayChunk"))
+    reply[chunk] = reply[chunk][:-1] + b"\x07"
+    assert get_object_id(reply[chunk]) != chunk
+    assert not link.a.send(reply)
+    assert collect(link, request_id) == ({}, {})
+
+
+def test_a_node_never_fetches_an_app_bundle(link, monkeypatch):
+    link.state.flower.run_ids[link.state.run_id].run.fab_hash = "a bundle with the server's code"
+    requests, call = [], link.a._call
+    monkeypatch.setattr(link.a, "_call", lambda *given: requests.append(type(given[1])) or call(*given))
+    post(link)
+    assert link.a.send(deflate(Message(content([2]), reply_to=inflate(link.a.receive()))))
+    assert requests and GetFabRequest not in requests
+
+
+def test_an_unknown_key_is_refused(link):
+    create_key(link.kit.private_key_file)
+    with pytest.raises(FedmedError, match="does not accept centre A's key"):
+        raise_if_lasting(*refusal(link.kit))
+
+
+def test_a_revoked_key_is_refused(link):
+    revoke_center(link.folder, "A")
+    with pytest.raises(FedmedError, match="does not accept centre A's key"):
+        raise_if_lasting(*refusal(link.kit))
+
+
+def test_a_centre_cannot_join_under_anothers_public_key(link):
+    before = link.state.online_since()
+    link.b._public_key = link.a._public_key
+    with pytest.raises(grpc.RpcError, match="not on the roster"):
+        link.b.join()
+    assert link.state.online_since() == before
+
+
+def test_a_server_with_another_certificate_is_refused(link, tmp_path):
+    _, stranger = make_federation(tmp_path / "other", address=link.kit.address)
+    with pytest.raises(FedmedError, match="not one that this kit trusts"):
+        raise_if_lasting(*refusal(read_kit(stranger)))
+
+
+def test_another_release_of_flower_is_refused(link, monkeypatch):
+    older = RuntimeVersionMetadata("flwr", "1.38.0", "SuperNode")
+    monkeypatch.setattr(RuntimeVersionMetadata, "from_local_component", lambda name: older)
+    with pytest.raises(FedmedError, match="same version of fedmed"):
+        raise_if_lasting(*refusal(link.kit))
+
+
+def test_a_wrong_clock_is_named(link, monkeypatch):
+    monkeypatch.setattr(node_auth_client_interceptor, "now", lambda: now() + timedelta(hours=1))
+    failure = refusal(link.kit)
+    raise_if_lasting(*failure)
+    assert "clock" in passing_cause(*failure)
