@@ -39,16 +39,16 @@ class Domain(Record):
         trained_on = " or ".join(_ROI_WORDS[kind] for kind in self.roi_kinds)
         for own, kind, picture in zip(warnings, samples.roi_kinds, _is_picture(samples), strict=True):
             if kind not in self.roi_kinds:
-                own.append(f"the ROI is {_ROI_WORDS[kind]}, but in training it was {trained_on}")
+                own.append(f"The ROI is {_ROI_WORDS[kind]}, but in training it was {trained_on}.")
             if picture and not self.pictures:
-                own.append("the image is a PNG or JPEG, but the model was trained on scans in HU")
+                own.append("The image is a PNG or JPEG, but the model was trained on scans in HU.")
             if not picture and not self.scans:
-                own.append("the image is a scan in HU, but the model was trained on PNG or JPEG slices")
+                own.append("The image is a scan in HU, but the model was trained on PNG or JPEG slices.")
         for name, values in _lengths(samples).items():
             low, high = self.millimetres.get(name, (0, np.inf))
             for row in np.flatnonzero((values < low) | (values > high)):
                 warnings[row].append(
-                    f"{name} {values[row]:.3g} mm is outside the {low:g} to {high:g} mm usual in training"
+                    f"The {name} of {values[row]:.3g} mm is outside the usual {low:g} to {high:g} mm."
                 )
         return warnings
 

@@ -26,7 +26,7 @@ def predict(bundle: Bundle, table: Path | str, *, gradcam: Path | str | None = N
     positive = {name: scores[name] >= threshold for name, threshold in bundle.thresholds.items()}
     classes = np.where(positive[bundle.primary_model], manifest.outcome.positive, manifest.outcome.negative)
     warnings = [
-        "; ".join([*notices.get(patient, []), *own])
+        " ".join([*notices.get(patient, []), *own])
         for patient, own in zip(samples.ids, _misfits(manifest, samples), strict=True)
     ]
     frame = pd.DataFrame({"patient_id": samples.ids, **scores, "class": classes, "warnings": warnings})
@@ -60,5 +60,5 @@ def _misfits(manifest: Manifest, samples: Samples) -> list[list[str]]:
             warnings[row].append(warning)
     if manifest.synthetic_data:
         for own in warnings:
-            own.append("the model was trained on synthetic data")
+            own.append("The model was trained on synthetic data.")
     return warnings

@@ -36,10 +36,10 @@ class Number(Record):
         far = np.abs(values - self.mean) > USUAL_DEVIATIONS * self.deviation
         usual = f"mean {self.mean:.3g}, SD {self.deviation:.2g}"
         return {
-            int(row): f"{self.name} {values[row]:g} is far from the training patients' ({usual})"
+            int(row): f"{self.name} {values[row]:g} is far from the training patients' ({usual})."
             for row in np.flatnonzero(far)
         } | {
-            int(row): f"{self.name} '{column.iloc[row]}' is not a number, and counts as missing"
+            int(row): f"{self.name} '{column.iloc[row]}' is not a number, and counts as missing."
             for row in np.flatnonzero(column.notna() & np.isnan(values))
         }
 
@@ -61,7 +61,7 @@ class Category(Record):
         return {
             int(
                 row
-            ): f"{self.name} '{column.iloc[row]}' was rare or absent in training, and counts as missing"
+            ): f"{self.name} '{column.iloc[row]}' was rare or absent in training, and counts as missing."
             for row in np.flatnonzero(column.notna() & ~self._matches(column).any(1))
         }
 

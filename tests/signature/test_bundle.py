@@ -3,6 +3,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
+from scipy.special import logit
 
 from fedmed.protocol.arrays import pack, unpack
 from fedmed.protocol.errors import FedmedError
@@ -55,6 +57,17 @@ def test_a_shared_network_equal_to_the_own_one_is_stored_once():
     ).to_arrays()
     assert not any(name.startswith("shared_network/") for name in arrays)
     assert "shared_signature" in Bundle.from_arrays(arrays).score(TEST)
+
+
+def test_a_harmonising_network_and_a_fully_pruned_signature_travel_too():
+    network = make_network(amplitude={"size": 32, "band": 0.1})
+    network.harmonise.track(torch.from_numpy(TRAINING.images) / 255, 0.1)
+    bundle = fit(STUDY, network, TRAINING)
+    own = bundle.signature
+    pruned = replace(own, hidden=own.hidden[:, :0], offsets=own.offsets[:0], output=own.output[:0])
+    scores = Bundle.from_arrays(unpack(pack(replace(bundle, signature=pruned).to_arrays()))).score(TEST)
+    np.testing.assert_allclose(scores["network"], bundle.score(TEST)["network"], atol=1e-5)
+    np.testing.assert_allclose(logit(scores["signature"]), own.bias[0])
 
 
 def test_selected_features_come_with_their_names(bundle):
