@@ -95,7 +95,7 @@ def _write_patient(folder: Path, seed: int, center: str, patient_id: str, malign
         _write_nifti(folder / path, voxels, scanner)
 
     age = int(np.clip(rng.normal(61 + 6 * sign, 10), 25, 90))
-    sex = "M" if rng.random() < 0.54 + 0.08 * sign else "F"
+    sex = "male" if rng.random() < 0.54 + 0.08 * sign else "female"
     habits = (0.33, 0.32, 0.35) if malignant else (0.55, 0.27, 0.18)
     smoking = str(rng.choice(["never", "former", "current"], p=habits))
     age_cell, smoking_cell = (None if rng.random() < _MISSING_SHARE else value for value in (age, smoking))
