@@ -13,7 +13,7 @@ from fedmed.cohort.contact_sheet import write_contact_sheets
 from fedmed.cohort.extraction import Progress, extract_rois
 from fedmed.cohort.notices import cohort_notices
 from fedmed.cohort.outcomes import read_outcomes
-from fedmed.cohort.problems import Problem, refuse
+from fedmed.cohort.problems import Problem, describe, refuse
 from fedmed.cohort.slices import check_settings
 from fedmed.cohort.store import INDEX_FILE, CohortIndex, remove_unused_rois
 from fedmed.cohort.table import Table, read_table, shared_between_patients, without_center
@@ -77,8 +77,7 @@ def prepare_cohort(
     remove_unused_rois(out, index)
     notices = [*read.notices, *cohort_notices(index, study), *_write_summary(out, index)]
     write_contact_sheets(out, index, study.image.window if study else None)
-    skipped = [str(problem) for problem in sorted(set(problems))]
-    return Prepared(len(rois), len(rois.keys() - extraction.read_anew), notices, skipped)
+    return Prepared(len(rois), len(rois.keys() - extraction.read_anew), notices, describe(problems))
 
 
 def table_centers(table: Path, study: Study) -> list[str]:

@@ -1,14 +1,16 @@
 """Faults of a table, gathered so that the user sees them all at once."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from fedmed.protocol.errors import ErrorCode, FedmedError
 
 _ROWS_NAMED = 12
+_LINES_PER_FAULT = 5
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Problem:
     rows: tuple[int, ...]
     patient_id: str  # "" where the row names none
@@ -24,9 +26,24 @@ def name_rows(rows: Sequence[int]) -> str:
     return f"{'row' if len(rows) == 1 else 'rows'} {', '.join(map(str, rows[:_ROWS_NAMED]))}{more}"
 
 
+def describe(problems: Iterable[Problem]) -> list[str]:
+    """Lines in order of row. A fault that many patients share takes one line, with all its rows."""
+    by_text = defaultdict(list)
+    for problem in set(problems):
+        by_text[problem.text].append(problem)
+    lines = []
+    for text, alike in by_text.items():
+        if len(alike) <= _LINES_PER_FAULT:
+            lines += [(problem.rows[0], str(problem)) for problem in alike]
+        else:
+            rows = sorted(row for problem in alike for row in problem.rows)
+            lines.append((rows[0], f"rows {', '.join(map(str, rows))}: {text}"))
+    return [line for _, line in sorted(lines)]
+
+
 def refuse(table: object, problems: Iterable[Problem], mend: str = "") -> None:
     """Raise one error that lists the problems by row, if there are any."""
-    if listed := sorted(set(problems)):
-        count = "1 problem" if len(listed) == 1 else f"{len(listed)} problems"
-        lines = [f"{table} has {count}:", *(f"  {problem}" for problem in listed), mend]
+    if distinct := set(problems):
+        count = "1 problem" if len(distinct) == 1 else f"{len(distinct)} problems"
+        lines = [f"{table} has {count}:", *(f"  {line}" for line in describe(distinct)), mend]
         raise FedmedError("\n".join(lines).rstrip(), ErrorCode.COHORT)
