@@ -49,7 +49,7 @@ def crop(scan: Scan, region: Region, border_pixels: int, border_slices: int) -> 
 def _turned(block: Array, grid: Grid) -> Array:
     backwards = [index for index, axis in enumerate(grid.patient_axes) if grid.steps[index, axis] < 0]
     order = [grid.patient_axes.index(axis) for axis in (2, 1, 0)]
-    return np.array(np.flip(block, backwards).transpose(order), order="C")
+    return np.array(np.flip(block, tuple(backwards)).transpose(order), order="C")
 
 
 def _narrowest(scan: Scan, voxels: Array) -> Array:

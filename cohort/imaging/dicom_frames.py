@@ -100,13 +100,25 @@ def decode_frames(frames: list[Frame], rows: slice, columns: slice) -> Array:
         with reading(frame.path, "DICOM"):
             if frame.path != path:
                 path, dataset = frame.path, read_dicom(frame.path, pixels=True)
-            if "PixelData" not in dataset:
-                raise refusal(frame.path, "is cut short and has no pixels. Export it again.")
-            stored = pixel_array(dataset, index=frame.index)
+            stored = _stored_values(dataset, frame)
             values = stored[rows, columns] * frame.slope + frame.intercept
             values[_padding(dataset, frame, stored)[rows, columns]] = LOWEST_HU
         planes.append(values.astype(np.float32))
     return np.stack(planes)
+
+
+def _stored_values(dataset: Dataset, frame: Frame) -> Array:
+    if "PixelData" not in dataset:
+        raise refusal(frame.path, "is cut short and has no pixels. Export it again.")
+    try:
+        return pixel_array(dataset, index=frame.index)
+    except RuntimeError as error:
+        compression = dataset.file_meta.TransferSyntaxUID.name
+        raise refusal(
+            frame.path,
+            f"its pixels, compressed as '{compression}', are damaged or cannot be decoded. "
+            "Export it again, uncompressed.",
+        ) from error
 
 
 def _padding(dataset: Dataset, frame: Frame, stored: Array) -> Array:

@@ -133,7 +133,7 @@ def bounds(values: Array) -> Window | None:
     slices = np.flatnonzero(values.any(axis=(1, 2)))
     if not slices.size:
         return None
-    outline = values[slices[0] : slices[-1] + 1].any(axis=0)
+    outline = np.asarray(values[slices[0] : slices[-1] + 1].any(axis=0))
     used = slices, np.flatnonzero(outline.any(axis=1)), np.flatnonzero(outline.any(axis=0))
     z, y, x = (slice(int(indices[0]), int(indices[-1]) + 1) for indices in used)
     return z, y, x

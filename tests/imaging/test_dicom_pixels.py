@@ -5,6 +5,7 @@ import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
+from pydicom.encaps import encapsulate, get_frame
 
 from support.dicom import (
     AXIAL,
@@ -151,6 +152,13 @@ def test_a_file_cut_short_is_named(tmp_path, lost_bytes):
     path.write_bytes(path.read_bytes()[:-lost_bytes])
     message = refused(tmp_path)
     assert "S2I3" in message and "Export it again" in message
+
+
+def test_a_damaged_compressed_stream_is_named(tmp_path):
+    [path] = Series(ct_values((1, 64, 64))).write(tmp_path).iterdir()
+    to_jpeg_lossless(path)
+    edit(path, PixelData=encapsulate([get_frame(pydicom.dcmread(path).PixelData, 0)[:2000]]))
+    assert "compressed as 'JPEG Lossless" in refused(path)
 
 
 def test_oversize_is_refused_from_the_header(tmp_path):
