@@ -157,7 +157,9 @@ def test_a_file_cut_short_is_named(tmp_path, lost_bytes):
 def test_a_damaged_compressed_stream_is_named(tmp_path):
     [path] = Series(ct_values((1, 64, 64))).write(tmp_path).iterdir()
     to_jpeg_lossless(path)
-    edit(path, PixelData=encapsulate([get_frame(pydicom.dcmread(path).PixelData, 0)[:2000]]))
+    dataset = pydicom.dcmread(path)
+    dataset.PixelData = encapsulate([get_frame(dataset.PixelData, 0)[:2000]])
+    dataset.save_as(path)
     assert "compressed as 'JPEG Lossless" in refused(path)
 
 
