@@ -125,7 +125,7 @@ class _Folds:
             return fold.logits(deep.subset(~on), self.training.subset(~on)) if fold else np.zeros(sum(~on))
 
         signature = fit_signature(deep, self.training, self.settings, self.seed)
-        return signature and self._calibrated(signature, left_out)
+        return self._calibrated(signature, left_out) if signature else None
 
     def shared_signature(self, shared: SharedSignature) -> tuple[SharedHead, Array]:
         def left_out(on: Array) -> Array:

@@ -29,7 +29,8 @@ def predict(bundle: Bundle, table: Path | str, *, gradcam: Path | str | None = N
         " ".join([*notices.get(patient, []), *own])
         for patient, own in zip(samples.ids, _misfits(manifest, samples), strict=True)
     ]
-    frame = pd.DataFrame({"patient_id": samples.ids, **scores, "class": classes, "warnings": warnings})
+    frame = pd.DataFrame(scores).assign(**{"class": classes}, warnings=warnings)
+    frame.insert(0, "patient_id", samples.ids)
     if gradcam is not None:
         frame["gradcam"] = picture_names(samples.ids)
         for patient, name in enumerate(frame["gradcam"]):

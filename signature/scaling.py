@@ -41,5 +41,5 @@ def standardise(values: Array, mean: Array, deviation: Array) -> Array:
 
 def column_weights(deviation: Array, roi_size: bool) -> Array:
     """Weights that give the deep features a total variance of 1, and the size (the last) its own share."""
-    features = max(np.count_nonzero(deviation[:-1]), 1)
+    features = max(int(np.count_nonzero(deviation[:-1])), 1)
     return np.append(np.full(len(deviation) - 1, features**-0.5), _SIZE_SHARE**0.5 if roi_size else 0.0)
