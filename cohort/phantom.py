@@ -77,7 +77,8 @@ def _outline(angle: Array, lobulation: float, rng: np.random.Generator) -> Array
     heights = {2: rng.uniform(0, 0.1)} | {
         lobes: lobulation * rng.uniform(0.03, 0.1) for lobes in (3, 4, 5, 7)
     }
-    return 1 + sum(h * np.cos(lobes * angle + rng.uniform(0, 2 * np.pi)) for lobes, h in heights.items())
+    waves = [h * np.cos(lobes * angle + rng.uniform(0, 2 * np.pi)) for lobes, h in heights.items()]
+    return 1 + np.sum(waves, axis=0)
 
 
 def _spicules(

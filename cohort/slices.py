@@ -49,7 +49,8 @@ def cut_slices(rois: Sequence[tuple[RoiSummary, list[Block]]], settings: ImageSe
         if area
     ]
     largest = np.argsort([-candidate[0] for candidate in candidates], kind="stable")[: settings.max_slices]
-    return [_cut(*candidates[i][1:], settings) for i in sorted(largest)]
+    kept = (candidates[i] for i in sorted(largest))
+    return [_cut(summary, block, z, settings) for _, summary, block, z in kept]
 
 
 def bounds(mask: Array, margin: int = 0) -> tuple[slice, slice]:

@@ -20,8 +20,8 @@ _COLUMNS = (
     *("patient_id", "center", "label", "image", "mask"),
     *("age", "sex", "smoking", "diameter_mm", "time", "event"),
 )
-# How far apart the classes look, in standard deviations. No reader of the images can pass AUC 0.93.
-_SEPARATION = 2.1
+# How far apart the classes look, in standard deviations. The best expected AUC from the images is 0.89.
+_SEPARATION = 1.7
 _MISSING_SHARE = 0.03
 
 
