@@ -26,7 +26,7 @@ EXPLORATORY = "exploratory"
 _MEASURES = ("auc", "auc_low", "auc_high", "sensitivity", "specificity", "accuracy", "ppv", "npv")
 RESULT_COLUMNS = ("center", "method", "model", "split", "repeat", "patients", "positives", *_MEASURES)
 _numbers = attrgetter("patients", "positives", *_MEASURES)
-_EXPORTED = re.compile(rb'<span class="download">File: ((?:tables|figures)/[\w-]+\.\w+)</span>')
+_EXPORTED = re.compile(rb'<span class="download">File: ((?:tables|figures)/[\w.-]+)</span>')
 
 
 def write_report(results: StudyResults, folder: Path) -> Path:
@@ -70,10 +70,13 @@ def _sections(findings: Findings) -> list[Section]:
 def _write_results(findings: Findings, path: Path) -> None:
     rows = [
         (own.center, found.method, found.model, found.split, own.repeat, *_numbers(found))
-        for own in findings.results.results
-        for found in own.statistics.performance
+        for own in sorted(
+            findings.results.results, key=lambda o: (o.repeat, findings.centers.index(o.center))
+        )
+        for found in sorted(
+            own.statistics.performance, key=lambda f: (findings.order((f.method, f.model)), f.split)
+        )
     ]
-    rows.sort(key=lambda row: (findings.centers.index(row[0]), findings.order(row[1:3]), row[3:5]))
     write_csv(path, RESULT_COLUMNS, rows)
 
 

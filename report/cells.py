@@ -25,10 +25,10 @@ def interval(low: float, high: float, digits: int = 3) -> str:
 
 
 def p_text(p: float) -> str:
-    """Near 0.05 it takes more digits, so that rounding never seems to change the verdict."""
+    """Just under 0.05 it is rounded down, so that rounding never seems to change the verdict."""
     if p < 0.001:
         return "< 0.001"
-    return f"{p:.5f}" if 0.0495 <= p < 0.05 else f"{p:.3f}"
+    return f"{min(p, 0.049) if p < 0.05 else p:.3f}"
 
 
 def as_text(cell: Cell) -> str:

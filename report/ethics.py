@@ -22,14 +22,12 @@ class Release:
 
 
 def write_ethics_sheet(study: Study, centers: Sequence[str], path: Path) -> None:
-    subgroups = [subgroup.variable for subgroup in study.analysis.subgroups]
     page = render(
         "ethics.html",
         study=study,
         training=[center for center in centers if center not in study.external],
         external=[center for center in centers if center in study.external],
         methods=[settings_of(study, method) for method in study.methods],
-        variables=list(dict.fromkeys([*study.clinical.variables, *subgroups])),
         releases=releases(study),
     )
     write_atomically(path, page)
@@ -46,9 +44,9 @@ def releases(study: Study) -> list[Release]:
     candidates = [
         Release(
             "Readiness check",
-            "The software's version, the kind of processor, the numbers of patients and of each class, the "
-            "names of any variables that the hospital lacks, and a salted digest of the training data, "
-            "which shows only whether they have changed.",
+            "The software's version, the kind of processor, the numbers of patients and of each class, which "
+            "of the study's variables the hospital lacks, its minimum group and what its policy allows, and "
+            "salted digests of its data, which show only whether they have changed.",
             "Before training.",
             COORDINATOR,
         ),

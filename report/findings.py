@@ -45,7 +45,7 @@ class Findings:
     def order(self, model: Model) -> tuple[int, int]:
         """Methods as the study lists them, after the clinical model."""
         method, kind = model
-        return (NO_METHOD, *self.study.methods).index(method), list(MODEL_TITLES).index(kind)
+        return (NO_METHOD, *self.study.methods, method).index(method), list(MODEL_TITLES).index(kind)
 
     def label(self, center: str) -> str:
         return f"{center} (external)" if center in self.external else center
@@ -72,7 +72,13 @@ class Findings:
         return {center: c for center, c in found.items() if c and c.auc_difference.standard_error is not None}
 
     def pooled_auc(self, model: Model, centers: Sequence[str]) -> Pooled | None:
-        return pool_aucs([found for center in centers if (found := self.performance(center, model))])
+        found = [self.performance(center, model) for center in centers]
+        known = [row for row in found if row and row.auc is not None]
+        if len(known) == 1:
+            # Nothing to pool: the logit scale would only give one AUC a second interval.
+            (row,) = known
+            return Pooled(1, row.auc or 0.0, row.auc_low, row.auc_high, note=row.note)
+        return pool_aucs(known)
 
     def pooled_difference(self, pair: Pair, measure: Measure = "auc_difference") -> Pooled | None:
         found = [self.comparison(center, pair) for center in self.training]

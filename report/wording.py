@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from fedmed.protocol.base import NO_METHOD, ModelName
-from fedmed.strategies.registry import find_method
+from fedmed.strategies.registry import METHODS, find_method
 
 # One scored model: the method that trained its network, and the kind of model.
 Model = tuple[str, ModelName]
@@ -19,7 +19,8 @@ MODEL_TITLES: dict[ModelName, str] = {
 
 
 def method_title(method: str) -> str:
-    return find_method(method).settings.title
+    """A name that a centre made up is shown as it is, so that one bad row cannot stop the report."""
+    return find_method(method).settings.title if method in METHODS else method
 
 
 def model_title(model: Model) -> str:

@@ -10,7 +10,7 @@ from fedmed.protocol.statistics import Estimate
 from fedmed.report import cells
 from fedmed.report.charts import canvas
 from fedmed.report.charts.canvas import ACCENT, COLOURS
-from fedmed.report.charts.lines import GUIDE
+from fedmed.report.charts.lines import GUIDE, Style
 
 _ROW_INCHES = 0.23
 
@@ -41,7 +41,7 @@ def forest(entries: Sequence[Entry], x_label: str, no_effect: float) -> bytes:
         if entry.value is not None:
             axes.plot(entry.value, row, color=colour, marker=marker, markersize=4.5)
         weight = "bold" if entry.emphasised else "normal"
-        beside = {"transform": axes.get_yaxis_transform(), "va": "center", "weight": weight}
+        beside: Style = {"transform": axes.get_yaxis_transform(), "va": "center", "weight": weight}
         axes.text(-0.03, row, canvas.shortened(entry.label, 40), ha="right", **beside)
         axes.text(1.03, row, entry.text, **beside)
     axes.set(xlabel=x_label, yticks=[], ylim=(len(entries) - 0.3, -0.7))

@@ -66,8 +66,9 @@ def _scale(values: np.ndarray) -> tuple[float, float]:
 
 
 def _draw(axes: Axes, matrix: Matrix, values: np.ndarray, colours: ScalarMappable, written: bool) -> None:
+    low, high = colours.get_clim()
     axes.set_facecolor("#dddddd")
-    axes.imshow(values, cmap=colours.cmap, norm=colours.norm, interpolation="none", aspect="auto")
+    axes.imshow(values, cmap=colours.cmap, vmin=low, vmax=high, interpolation="none", aspect="auto")
     columns = [canvas.shortened(label) for label in matrix.columns]
     fit_across = written and max(map(cell_len, columns)) * _CHARACTER <= _CELL
     size = 8 if written else 6.5

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from rich.cells import cell_len
@@ -66,7 +67,7 @@ def line_panels(
             list(panels), under_all=(math.ceil(len(labels) / columns) + 1) * TEXT_ROW
         )
 
-    shared = {}
+    shared: dict[str, Artist] = {}
     for axes, lines in zip(grid, panels.values(), strict=True):
         drawn = {}
         for line in lines:

@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from fedmed.protocol.statistics import Survival
 from fedmed.report.charts import canvas
 from fedmed.report.charts.canvas import ACCENT, COLOURS, TEXT_ROW
+from fedmed.report.charts.lines import Style
 
-_STYLES = {"low": {"color": COLOURS[0]}, "high": {"color": ACCENT, "linestyle": "--"}}
+_STYLES: dict[str, Style] = {"low": {"color": COLOURS[0]}, "high": {"color": ACCENT, "linestyle": "--"}}
 _MOST_TICKS = 7
 
 
@@ -41,7 +42,8 @@ def _numbers_at_risk(axes: Axes, survival: Survival) -> None:
     axes.set_xticks(times, [f"{time:g}" for time in times])
     axes.text(-0.24, canvas.under_axes(0.4), "Number at risk", transform=axes.transAxes, fontsize=7.5)
     for row, group in enumerate(survival.groups):
-        height, ink = canvas.under_axes(1.4 + row), {"color": _STYLES[group.risk]["color"], "fontsize": 7.5}
+        height = canvas.under_axes(1.4 + row)
+        ink: Style = {"color": _STYLES[group.risk]["color"], "fontsize": 7.5}
         axes.text(-0.24, height, group.risk.capitalize(), transform=axes.transAxes, **ink)
         for time, count in zip(times, group.at_risk[shown], strict=True):
             axes.text(time, height, str(count), ha="center", transform=axes.get_xaxis_transform(), **ink)

@@ -142,7 +142,7 @@ def _feature_heatmaps(findings: Findings, agreement: Agreement) -> Iterator[Bloc
         for kind, heatmap in _heatmaps_of(by):
             owners = [feature.center for feature in heatmap.features]
             labels = tuple(
-                f"{owner} {owners[: place + 1].count(owner)}" for place, owner in enumerate(owners)
+                f"{owner} #{owners[: place + 1].count(owner)}" for place, owner in enumerate(owners)
             )
             title = f"{_CLASSES[by.label]} class, {kind} features"
             matrices.append(

@@ -40,10 +40,11 @@ def methods(results: StudyResults) -> Iterator[Block]:
 def _data(results: StudyResults) -> Iterator[str]:
     study, image = results.study, results.study.image
     external = [center.name for center in results.centers if center.external]
+    trained = {center for run in results.trainings for record in run.rounds for center in record.metrics}
     if study.synthetic_data:
         yield "All data were synthetic."
     yield (
-        f"Models were trained at {counted(len(results.centers) - len(external), 'centre')} to tell the class "
+        f"Models were trained at {counted(len(trained), 'centre')} to tell the class "
         f"“{study.outcome.positive}” from “{study.outcome.negative}”."
     )
     if study.outcome.horizon:
@@ -105,17 +106,23 @@ def _models(results: StudyResults) -> Iterator[str]:
             "The shared signature was the mean of the centres' ridge-logistic models on the shared network's "
             "features, calibrated at each centre."
         )
+    if signature.roi_size and ran & {"signature", "shared_signature"}:
+        yield "The region's size in millimetres, where known, was a further input to the signatures."
     if "clinical" in ran:
         kind = "decision tree" if study.clinical.model == "tree" else "logistic regression"
         yield f"The clinical model was a {kind} on {listing(study.clinical.variables)}."
     if "fusion" in ran:
         yield "The fusion model was a logistic regression on a signature and those variables."
     basis = (
-        f"the {signature.calibration_share:.0%} of training patients that were kept from the network"
+        f"the {signature.calibration_share:.0%} of training patients that were kept from the network, where "
+        "a centre had enough of them"
         if signature.calibration_share
-        else f"the training patients' out-of-fold scores ({signature.folds} folds)"
+        else "the training patients"
     )
-    yield f"Thresholds maximised Youden's index on {basis}. Test patients influenced no model or threshold."
+    yield (
+        f"Thresholds maximised Youden's index on {basis}, with out-of-fold scores ({signature.folds} folds) "
+        "for all but the network. Test patients influenced no model or threshold."
+    )
 
 
 def _statistics(results: StudyResults) -> Iterator[str]:

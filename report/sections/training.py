@@ -8,7 +8,7 @@ from fedmed.protocol.results import StudyResults, Training
 from fedmed.report.blocks import Block, Picture, Plot, Row, Table, Text, Value
 from fedmed.report.charts.heatmap import heatmaps
 from fedmed.report.charts.lines import Line, line_panels, nth_style
-from fedmed.report.wording import counted, method_title, spans
+from fedmed.report.wording import method_title, spans
 
 
 def training(results: StudyResults) -> Iterator[Block]:
@@ -82,8 +82,8 @@ def _learning_curves(results: StudyResults, runs: list[Training]) -> Plot:
     return Plot(
         "learning-curves",
         "Learning curves",
-        "Each centre's mean training loss; a gap is a round that it missed. Methods minimise different "
-        "losses, so compare the curves within a panel only.",
+        "Each centre's mean training loss; a gap is a round that it missed or a loss that it withheld. "
+        "Methods minimise different losses, so compare the curves within a panel only.",
         line_panels(panels, "Round", "Training loss", x_range=None, y_range=(0, None)),
     )
 
@@ -115,11 +115,10 @@ def _synthetic_images(run: Training) -> Iterator[Block]:
         f"{run.method}-synthetic-images",
         f"{method_title(run.method)}: synthetic images",
         "Before release, a screen drops each image that lies too close to a training image. Those that pass "
-        "are still not anonymous. In each sheet the negative class is on top and the positive below.",
+        "are still not anonymous. Each sheet shows the first few, the negative class above the positive.",
         ["Centre", "Released", "Dropped by the screen", "Note"],
         [[sheet.center, sheet.released, sheet.dropped, sheet.refusal or ""] for sheet in run.synthetic],
     )
     for sheet in run.synthetic:
         if sheet.png:
-            released = counted(sheet.released, "synthetic image")
-            yield Picture(f"Centre {sheet.center}: the first of {released}", sheet.png)
+            yield Picture(f"Synthetic images from centre {sheet.center}", sheet.png)

@@ -50,7 +50,7 @@ def make_results(study=None, centers=None, *, skill=lambda method, model: 1.5, e
         if size
     }
     training = [name for name in cohorts if name not in study.external]
-    repeats = range(study.repeats)
+    repeats = range(1, study.repeats + 1)
     return StudyResults(
         study=study,
         finished=datetime(2026, 1, 2, 3, 4, tzinfo=UTC),
