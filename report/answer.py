@@ -8,6 +8,7 @@ from fedmed.report.findings import Findings, Pair
 from fedmed.report.wording import counted, listing, method_title, the_model
 
 ALPHA = 0.05
+FEW_CENTERS = 3
 
 
 def overview(results: StudyResults) -> str:
@@ -52,6 +53,8 @@ def _primary(findings: Findings) -> list[str]:
     if len(compared) > 1:
         ahead = sum((comparison.auc_difference.value or 0) > 0 for comparison in compared.values())
         figures += f" The primary model had the higher AUC at {ahead} of these {len(compared)} centres."
+    if 1 < len(compared) <= FEW_CENTERS:
+        figures += " So few centres make a pooled interval wide; the report also has each centre's own test."
     if missing := [center for center in findings.training if center not in compared]:
         figures += f" This leaves out {listing(missing)}, where it was withheld, not estimable or missing."
     return [verdict[0].upper() + verdict[1:], figures]

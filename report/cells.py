@@ -63,8 +63,14 @@ def p_of(found: Estimate | Pooled) -> Cell:
     return p_value(found.p, "" if found.value is None else reason(found.note))
 
 
-def holm_p(family: Sequence[Estimate | Pooled]) -> list[Cell]:
-    return [p_value(p, "") for p in holm([found.p for found in family])]
+def p_with_holm(family: Sequence[Estimate | Pooled]) -> list[Cell]:
+    """Each test's p, and the same corrected for the whole family."""
+    return [
+        p_of(found)
+        if found.p is None or corrected is None
+        else Value(p_text(found.p), found.p, f"Holm {p_text(corrected)}", {"Holm": corrected})
+        for found, corrected in zip(family, holm([found.p for found in family]), strict=True)
+    ]
 
 
 def heterogeneity(found: Pooled) -> list[Cell]:

@@ -83,17 +83,17 @@ def releases(study: Study) -> list[Release]:
         ),
         Release(
             "Aggregate statistics",
-            "Counts, summaries of the clinical variables and scanners, measures of accuracy, test results, "
-            "mean correlations between features, and curves on a fixed grid. A group smaller than the "
-            "hospital's minimum is withheld.",
+            "Counts, summaries of the clinical variables and scanners, measures of accuracy, statistical "
+            "tests, correlations between a few features, and curves on a fixed grid. A group smaller than "
+            "the hospital's minimum is withheld.",
             "After training.",
             f"{COORDINATOR} They make up the report, and may be published.",
         ),
         bool(passed_on)
         and Release(
             "The hospital's finished model",
-            "Its network, the names of the selected features, the fitted coefficients and the thresholds, "
-            "so that other centres can test it on their own patients.",
+            "Its network, the names of the selected features, the fitted coefficients and thresholds, and "
+            "the usual ranges and levels of its inputs, so that other centres can test it on their patients.",
             f"After training {listing(passed_on)}, if the hospital agrees.",
             "The coordinator's server, and through it every other centre.",
         ),

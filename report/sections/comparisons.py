@@ -80,7 +80,7 @@ def exploratory(findings: Findings) -> Iterator[Block]:
     yield Text(
         "A positive value favours the first model. IDI is the integrated discrimination improvement, and NRI "
         f"the net reclassification improvement, with cuts at {cuts} in its categorical form. Both can "
-        "flatter a poorly calibrated model. Holm p corrects each column for the comparisons in its table."
+        "flatter a poorly calibrated model. Holm's correction covers each column of a table."
     )
     # The primary test stands in its own section, and belongs to no family of exploratory tests.
     others = [pair for pair in findings.pairs if pair != findings.primary_pair]
@@ -127,9 +127,8 @@ def _columns(
 ) -> tuple[list[str], list[Row]]:
     rows = [list(names) for names, _ in tested]
     for measure, title in measures.items():
-        of = f" ({title})" if len(measures) > 1 else ""
-        header = [*header, f"{title} (95% CI)", f"p{of}", f"Holm p{of}"]
+        header = [*header, f"{title} (95% CI)", f"{title} p" if len(measures) > 1 else "p"]
         found = [results[measure] or Estimate() for _, results in tested]
-        for row, result, corrected in zip(rows, found, cells.holm_p(found), strict=True):
-            row += [cells.estimate(result), cells.p_of(result), corrected]
+        for row, result, p in zip(rows, found, cells.p_with_holm(found), strict=True):
+            row += [cells.estimate(result), p]
     return header, list(rows)

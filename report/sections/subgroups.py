@@ -64,7 +64,7 @@ def _levels(found: Found) -> Table:
 
 def _contrasts(found: Found) -> Table:
     tests = [(center, by, contrast) for center, by in found for contrast in by.contrasts]
-    corrected = cells.holm_p([contrast.auc_difference for _, _, contrast in tests])
+    p_values = cells.p_with_holm([contrast.auc_difference for _, _, contrast in tests])
     rows: list[Row] = [
         [
             center,
@@ -73,16 +73,15 @@ def _contrasts(found: Found) -> Table:
             contrast.level,
             contrast.against_level,
             cells.estimate(contrast.auc_difference),
-            cells.p_of(contrast.auc_difference),
-            holm,
+            p,
         ]
-        for (center, by, contrast), holm in zip(tests, corrected, strict=True)
+        for (center, by, contrast), p in zip(tests, p_values, strict=True)
     ]
     return Table(
         "subgroup-differences",
         "Differences between subgroups",
         "Unpaired DeLong tests, with Holm's correction over this table.",
-        ["Centre", "Model", "Variable", "Level", "Against", "AUC difference (95% CI)", "p", "Holm p"],
+        ["Centre", "Model", "Variable", "Level", "Against", "AUC difference (95% CI)", "p"],
         rows,
         folded=len(rows) > 30,
     )

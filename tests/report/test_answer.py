@@ -60,6 +60,7 @@ def test_one_centre_is_quoted_as_it_reported():
 def test_centres_without_a_result_are_named_and_not_counted():
     figures = answer(1, 2, {"A": 150, "B": 150, "tiny": 12, "gone": None})[1]
     assert figures.startswith("On 120 test patients at 2 centres")
+    assert "So few centres make a pooled interval wide" in figures
     assert "This leaves out tiny and gone" in figures
 
 

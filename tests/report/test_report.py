@@ -157,7 +157,7 @@ def test_holm_corrects_the_exploratory_tests_and_leaves_the_primary_one_out(fold
     rows = rows_of(folder / "tables/delong-pooled.csv")
     assert ("RFLM fusion", "Clinical model") not in {(row["Model"], row["Against"]) for row in rows}
     smallest = min(rows, key=lambda row: float(row["p"]))
-    assert float(smallest["Holm p"]) == pytest.approx(min(1, len(rows) * float(smallest["p"])))
+    assert float(smallest["p: Holm"]) == pytest.approx(min(1, len(rows) * float(smallest["p"])))
 
 
 def test_the_heatmap_of_visits_has_a_row_per_owner(results, folder):
