@@ -23,10 +23,10 @@ format = 1
 # The studies that this hospital has approved, by name. "*" is any study of this coordinator.
 studies = ["*"]
 
-# The methods that may be trained here, such as ["fedavg", "pfls"]. "*" is any.
+# The methods that may be trained here, by their names in the study. "*" is any.
 methods = ["*"]
 
-# May synthetic images, screened for copies of patients' images, leave? RFLM asks for them.
+# May synthetic images, screened for copies of real ones, leave? The ethics sheet says if a study asks.
 synthetic_images = {synthetic_images}
 
 # May this hospital's finished model be passed on, to be tested at the other centres?

@@ -121,7 +121,7 @@ class Exchange:
                 time.sleep(POLL_SECONDS)
         finally:
             self.monitor.update(awaited=())
-        self.federation.forget([question.sent_id for question in pending.values() if question.sent_id])
+            self.federation.forget([question.sent_id for question in pending.values() if question.sent_id])
         answers.absent |= dict.fromkeys(pending, "it did not answer before the deadline")
         answers.replies = {center: answers.replies[center] for center in order if center in answers.replies}
         return answers

@@ -1,0 +1,114 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedmed.strategies.registry import METHODS
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+def bundle_bytes(consortium, center="A"):
+    return {
+        path.name: path.read_bytes() for path in (consortium.kit(center).root / "models/fedavg").iterdir()
+    }
+
+
+def test_only_what_changed_is_done_again(pair):
+    first = pair.set_up(rounds=1).run()
+    before = pair.scores("A")
+
+    assert pair.run().results == first.results
+    assert pair.asked("train") == pair.asked("fit") == []
+    assert not (pair.server / "superseded").exists()
+
+    pair.set_up(rounds=1, variables=["age", "smoking"]).run()
+    assert pair.asked("train") == []
+    after = pair.scores("A")
+    assert before[before.model == "network"].equals(after[after.model == "network"])
+    assert not before[before.model == "clinical"].equals(after[after.model == "clinical"])
+    (earlier,) = pair.kit("A").root.glob("superseded/*/scores.csv")
+    assert pd.read_csv(earlier, float_precision="round_trip").equals(before)
+    assert len(list(pair.server.glob("superseded/*/results.json"))) == 1
+
+    pair.set_up(rounds=1, variables=["age", "smoking"], methods=["local", "fedavg"]).run()
+    assert {request.run.method for _, request in pair.asked("train") + pair.asked("fit")} == {"local"}
+
+
+def test_test_patients_shape_no_model_and_training_patients_do(pair):
+    pair.patients = pair.patients.drop(columns=["time", "event"])
+    pair.patients["split"] = np.where(np.arange(len(pair.patients)) % 3, "train", "test")
+    pair.set_up(rounds=1).run()
+    bundle, scores = bundle_bytes(pair), pair.scores("A")
+
+    other = {"benign": "malignant", "malignant": "benign"}
+    is_test = (pair.patients.split == "test") & (pair.patients.center == "A")
+    pair.patients.loc[is_test, "label"] = pair.patients.label[is_test].map(other)
+    for column in ("image", "mask", "age"):
+        pair.patients.loc[is_test, column] = np.roll(pair.patients.loc[is_test, column], 1)
+    pair.set_up(rounds=1).run()
+    assert pair.asked("train") == [] != pair.asked("fit")
+    assert bundle_bytes(pair) == bundle
+    assert not pair.scores("A").equals(scores)
+
+    row = pair.patients.index[pair.patients.split == "train"][0]
+    pair.patients.loc[row, "label"] = other[pair.patients.label[row]]
+    pair.set_up(rounds=1).run()
+    assert len(pair.asked("train")) == 2
+    assert bundle_bytes(pair) != bundle
+
+
+def test_each_repeat_draws_a_new_split_and_trains_again(pair):
+    results = pair.set_up(rounds=1, top="repeats = 2").run()
+    tested = pair.scores("A").query("split == 'test'").groupby("repeat").patient_id.agg(frozenset)
+    assert tested[1] != tested[2]
+    assert [(one.center, one.repeat) for one in results.results] == [("A", 1), ("B", 1), ("A", 2), ("B", 2)]
+    assert len({training.fingerprint for training in results.trainings}) == 2
+
+
+def test_an_external_centre_only_tests(trio):
+    results = trio.set_up(methods=["local", "fedavg"], rounds=1, lent=["local"], top='external = ["C"]').run()
+
+    steps = {request.step for center, request, _ in trio.sent if center == "C"}
+    assert steps == {"check", "fit", "analyse", "host", "compare", "finish"}
+    scores = trio.scores("C")
+    assert set(zip(scores.method, scores.model, scores.split, strict=True)) == {
+        ("fedavg", "network", "test"),
+        ("fedavg", "shared_signature", "test"),
+    }
+    assert not (trio.kit("C").root / "models").exists()
+    assert {visit.owner for visit in results.visits if visit.host == "C"} == {"A", "B"}
+
+
+PREDICT = """
+import socket, sys
+from pathlib import Path
+from fedmed.cli.hospital import predict
+
+def refuse(*arguments):
+    raise SystemExit("opened a connection")
+
+socket.socket.connect = refuse
+for model in Path(sys.argv[1]).iterdir():
+    predict(model, Path(sys.argv[2]), Path(sys.argv[3]) / f"{model.name}.csv")
+"""
+
+
+def test_predict_gives_every_methods_scores_in_a_new_process_offline(pair):
+    pair.set_up(methods=list(METHODS), rounds=2).run()
+    table = pair.root / "new.csv"
+    pair.patients.query("center == 'B'").drop(columns=["label", "time", "event"]).to_csv(table, index=False)
+    command = [sys.executable, "-c", PREDICT, pair.kit("B").root / "models", table, pair.root]
+    subprocess.run(command, check=True, env=os.environ | {"HF_HOME": str(pair.root / "empty")})
+
+    scores = pair.scores("B")
+    for method in METHODS:
+        predicted = pd.read_csv(pair.root / f"{method}.csv", index_col="patient_id")
+        stored = scores[scores.method.isin([method, "none"])].pivot(
+            index="patient_id", columns="model", values="score"
+        )
+        assert {"network", "signature", "fusion", "clinical"} <= set(stored)
+        np.testing.assert_allclose(predicted.loc[stored.index, stored.columns], stored, atol=1e-4)
