@@ -14,7 +14,7 @@ from fedmed.strategies.run import seeded
 
 
 def random_samples(slices: int, size: int) -> Samples:
-    """One grey slice per patient."""
+    """One slice per patient. All dark, so that RFLM's screen takes no untrained GAN's grey for a copy."""
     missing = np.full(slices, np.nan)
     return Samples(
         ids=tuple(str(index) for index in range(slices)),
@@ -25,7 +25,7 @@ def random_samples(slices: int, size: int) -> Samples:
         roi_kinds=("mask",) * slices,
         spacing_mm=np.ones((slices, 3)),
         scanners=("",) * slices,
-        images=np.random.default_rng(0).integers(256, size=(slices, 1, size, size), dtype=np.uint8),
+        images=np.random.default_rng(0).integers(32, size=(slices, 1, size, size), dtype=np.uint8),
         patient_of_slice=np.arange(slices),
         roi_size_mm=np.full((slices, 2), 20.0),
     )

@@ -59,14 +59,14 @@ class Teacher(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         images = nn.functional.interpolate(images, self.grid * PATCH, mode="bilinear")
-        tokens = self.transformer.forward_intermediates(
+        tokens: Any = self.transformer.forward_intermediates(
             self.normalise(images),
             indices=[block - 1 for block in self.blocks],
             norm=True,
             output_fmt="NLC",
             intermediates_only=True,
         )
-        return torch.cat(list(tokens), dim=2).unflatten(1, (self.grid, self.grid)).permute(0, 3, 1, 2)
+        return torch.cat(tokens, dim=2).unflatten(1, (self.grid, self.grid)).permute(0, 3, 1, 2)
 
 
 def _timm_named(weights: dict[str, Tensor]) -> dict[str, Tensor]:

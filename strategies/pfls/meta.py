@@ -74,12 +74,13 @@ def one_step(trial: Trial, weights: Tensor) -> Tensor:
         for name, value in network.items()
     }
     slopes = torch.autograd.grad(trial.class_loss(after), list(after.values()))
-    change = _change_of_errors(trial, before, dict(zip(after, slopes, strict=True)))
+    change = change_of_errors(trial, before, dict(zip(after, slopes, strict=True)))
     return -trial.rate * (weights * change).sum()
 
 
 @torch.no_grad()
-def _change_of_errors(trial: Trial, parameters: Parameters, direction: Parameters) -> Tensor:
+def change_of_errors(trial: Trial, parameters: Parameters, direction: Parameters) -> Tensor:
+    """The derivative of every error along `direction`."""
     with ExitStack() as stack, forward_ad.dual_level():
         for norm in _batch_norms(trial.student):
             stack.enter_context(norm.register_forward_hook(_tangent_in_same_precision))
