@@ -8,7 +8,7 @@ class GraphConvolution(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.own = nn.Linear(inputs, outputs)
+        self.own = nn.Linear(inputs, outputs, bias=False)
         self.neighbours = nn.Linear(inputs, outputs, bias=False)
 
     def forward(self, features: Tensor, graph: Tensor) -> Tensor:
@@ -24,5 +24,8 @@ class LinkNetwork(nn.Module):
         self.second = GraphConvolution(width, width)
 
     def forward(self, features: Tensor, graph: Tensor) -> Tensor:
-        embeddings = nn.functional.normalize(self.second(self.first(features, graph).tanh(), graph))
-        return embeddings @ embeddings.T
+        # At unit length, a training step moves the hidden layer little however many features there are.
+        hidden = self.first(nn.functional.normalize(features), graph).tanh()
+        embeddings = nn.functional.normalize(self.second(hidden, graph))
+        # A node without features has no direction, yet is still itself.
+        return (embeddings @ embeddings.T).fill_diagonal_(1)

@@ -1,9 +1,11 @@
 """The server compares the centres' models on the synthetic images and mixes a robust model for each."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fedmed.models.device import best_device, place
 from fedmed.models.network import load_weights
@@ -17,6 +19,7 @@ from fedmed.strategies.run import Run, SyntheticImages, Update
 
 # Any two images correlate perfectly.
 MIN_IMAGES = 3
+MAX_BATCH = 128
 # An absent centre's robust model is mixed anew only if its row gave this much to the centres present.
 MIN_WEIGHT_PRESENT = 0.1
 
@@ -26,14 +29,13 @@ class RFLMAggregator(Aggregator[RFLMSettings]):
         super().__init__(run, centers)
         self.adjacency = np.eye(len(self.centers))
         self.robust: dict[str, Arrays] = {}
-        self.representative_set: list[Array] = []
+        self.batches: list[Tensor] = []
         self.device = best_device()
-        self.network = run.initial_network().eval()
+        self.network = run.initial_network().train()
         place(self.network, self.device)
 
     def take_synthetic_images(self, released: Mapping[str, SyntheticImages]) -> None:
         sets = [released[center].images for center in self.centers if center in released]
-        self.representative_set = [images for images in sets if len(images)]
         count = sum(map(len, sets))
         if count < MIN_IMAGES and self.settings.adjacency != "uniform":
             raise FedmedError(
@@ -42,6 +44,10 @@ class RFLMAggregator(Aggregator[RFLMSettings]):
                 "screen for copies dropped them, raise synthetic_count under [rflm]; or take rflm out of "
                 "methods."
             )
+        images = [image.expand(3, -1, -1) for part in sets for image in torch.tensor(part)]
+        # Dealt out in turn, so that every batch mixes the centres.
+        batches = math.ceil(count / MAX_BATCH)
+        self.batches = [torch.stack(images[first::batches]).to(self.device) for first in range(batches)]
 
     def download(self, center: str) -> Arrays:
         return self.shared_download() | nest("robust", self.robust.get(center, {}))
@@ -77,14 +83,13 @@ class RFLMAggregator(Aggregator[RFLMSettings]):
 
     @torch.no_grad()
     def logits(self, model: Arrays) -> Array:
-        """A model's row of M: positive minus negative, for each synthetic image."""
+        """A model's row of M: positive minus negative, for each synthetic image.
+
+        BatchNorm uses the synthetic images' own statistics. Under those of a centre's real images they
+        are so far out of range that even models which agree on patients hardly correlate.
+        """
         load_weights(self.network, model)
-        outputs = [
-            self.network(batch.to(self.device) / 255)
-            for images in self.representative_set
-            for batch in torch.tensor(images).split(self.settings.batch_size)
-        ]
-        return torch.cat(outputs).diff().flatten().cpu().numpy()
+        return torch.cat([self.network(batch / 255) for batch in self.batches]).diff().flatten().cpu().numpy()
 
     def _exhibit(self, used: Mapping[str, Mapping[str, float]]) -> Matrix:
         return Matrix(
