@@ -16,16 +16,16 @@ OWN: dict[str, tuple[Settings, list[Settings]]] = {
     "fedbn": ({}, [{"learning_rate": 3e-3}, {"local_epochs": 2}]),
     "rflm": (
         {"distance_weight": 0.1, "continue_from": "robust"},
-        [{"distance_weight": 0.01}, {"continue_from": "own"}],
+        [{"distance_weight": 0.01}, {"continue_from": "shared"}],
     ),
     "pfls": (
-        {"restart_from_shared": True, "match_weight": 0.5},
-        [{"restart_from_shared": False}, {"match_weight": 0.1}],
+        {"key_layers": 3, "match_weight": 0.1},
+        [{"key_layers": 1}, {"match_weight": 0.5}],
     ),
     "fedprox": ({"mu": 0.01}, [{"mu": 0.001}, {"mu": 0.1}]),
     "moon": ({"mu": 1.0}, [{"mu": 0.1}, {"mu": 5.0}]),
     "harmofl": ({"harmonise": True, "perturbation": 0.05}, [{"harmonise": False}, {"perturbation": 0.01}]),
-    "pfedme": ({"proximal_weight": 1.0, "outer_step": 0.5}, [{"proximal_weight": 0.1}, {"outer_step": 1.0}]),
+    "pfedme": ({"proximal_weight": 1.0, "outer_step": 1.0}, [{"proximal_weight": 0.1}, {"outer_step": 0.5}]),
 }
 # What all methods have in common is tried on FedAvg.
 IMAGES: list[Settings] = [{"neighbours": True}, {"max_slices": 1}, {"max_slices": 9}]

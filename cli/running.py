@@ -20,7 +20,9 @@ Methods = Annotated[str | None, typer.Option(metavar="A,B", help="Run these meth
 Rounds = Annotated[int | None, typer.Option(min=1, help="Train every method for this many rounds.")]
 Seed = Annotated[int | None, typer.Option(help="The training seed, in place of the study file's.")]
 Table = Annotated[Path, typer.Argument(help="The patient table, as CSV or xlsx.")]
-SkipBadRows = Annotated[bool, typer.Option("--skip-bad-rows", help="Go on without rows that have problems.")]
+SkipBadRows = Annotated[
+    bool, typer.Option("--skip-bad-rows", help="Go on without the patients whose rows have problems.")
+]
 Supervised = Annotated[bool, typer.Option("--supervised", hidden=True)]
 
 

@@ -1,5 +1,6 @@
 """Reading the rows' images into the cohort, on all cores, and only those that changed."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor
 from dataclasses import astuple, dataclass
@@ -91,6 +92,8 @@ def _stored(cohort: Path, key: str) -> RoiSummary | None:
 
 def _run(jobs: list[_Job], cohort: Path, workers: int | None) -> Iterator[StoredRoi | str]:
     workers = workers or min(joblib.cpu_count(), len(jobs) // _ROWS_PER_WORKER)
+    # An idle worker may retire just as work arrives. It is replaced, and nothing is lost.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
     try:
         with joblib.parallel_config("loky", idle_worker_timeout=_WORKER_IDLE_SECONDS):
             parallel = joblib.Parallel(max(workers, 1), return_as="generator")

@@ -75,7 +75,11 @@ class Network(nn.Module):
     def taps(self, images: Tensor) -> list[Tensor]:
         """The five maps of TAP_NAMES."""
         backbone, images = self.backbone, self.normalise(self.harmonise(images))
-        maps = [backbone.maxpool(backbone.relu(backbone.bn1(backbone.conv1(images))))]
+        # In bfloat16 the stem's rounding turns the whole gradient away from its true direction.
+        with torch.autocast(images.device.type, enabled=False):
+            maps = [backbone.maxpool(backbone.relu(backbone.bn1(backbone.conv1(images))))]
+        if torch.is_autocast_enabled(images.device.type):
+            maps[0] = maps[0].to(torch.get_autocast_dtype(images.device.type))
         for stage in (backbone.layer1, backbone.layer2, backbone.layer3, backbone.layer4):
             maps.append(stage(maps[-1]))
         return maps

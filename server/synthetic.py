@@ -18,6 +18,7 @@ from fedmed.protocol.stored import DamagedFile, read_checkpoint, write_checkpoin
 from fedmed.server.session import Session
 from fedmed.strategies.run import SyntheticImages
 
+MIN_IMAGES = 3
 MAX_IMAGES = 10_000
 MAX_SIZE = 1024
 SHOWN_PER_CLASS = 12
@@ -69,9 +70,9 @@ def _gather(session: Session, path: Path, run_key: Callable[[str], RunKey]) -> t
             arrays |= nest(center, sent)
         session.journal.say("synthetic_images", text, **sheet.model_dump(exclude={"png"}))
         sheets.append(sheet)
-    if not any(sheet.released for sheet in sheets):
+    if (total := sum(sheet.released for sheet in sheets)) < MIN_IMAGES:
         raise FedmedError(
-            "No centre released a synthetic image, so nothing has been trained. The log above says why. "
+            f"The centres released {total} synthetic images, too few to train with. The log above says why. "
             "Mend that, or leave out the method that needs them."
         )
     gathered = Gathered(sheets=tuple(sheets))

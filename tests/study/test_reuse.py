@@ -31,7 +31,7 @@ def test_only_what_changed_is_done_again(pair):
     assert before[before.model == "network"].equals(after[after.model == "network"])
     assert not before[before.model == "clinical"].equals(after[after.model == "clinical"])
     (earlier,) = pair.kit("A").root.glob("superseded/*/scores.csv")
-    assert pd.read_csv(earlier, float_precision="round_trip").equals(before)
+    assert pd.read_csv(earlier).equals(before)
     assert len(list(pair.server.glob("superseded/*/results.json"))) == 1
 
     pair.set_up(rounds=1, variables=["age", "smoking"], methods=["local", "fedavg"]).run()

@@ -111,7 +111,7 @@ class Consortium:
         return pd.read_csv(self.server / "results.csv")
 
     def scores(self, center):
-        return pd.read_csv(self.kit(center).root / "scores.csv", float_precision="round_trip")
+        return pd.read_csv(self.kit(center).root / "scores.csv")
 
 
 class _Link:

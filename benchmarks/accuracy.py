@@ -1,0 +1,98 @@
+"""Test AUC of every method, of their parts, and with mislabelled centres. Nothing is chosen by it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import mean
+from typing import Any
+
+from trial import Trial, load_centers, mean_auc
+from trials import Results, parse_arguments, print_table, run_trials
+
+from fedmed.evaluation.roc import auc
+from fedmed.strategies.registry import METHODS
+from fedmed.strategies.study_file import read_study
+
+SEEDS = (4000, 4001, 4002)
+MODELS = ("network", "signature", "shared_signature", "fusion")
+ABLATIONS = {
+    "pfls without RKTM": ("pfls", {"rktm": False}),
+    "pfls without KSDL": ("pfls", {"ksdl": False}),
+    "pfls without freezing": ("pfls", {"key_layers": 0}),
+    "rflm, uniform adjacency": ("rflm", {"adjacency": "uniform"}),
+    "rflm, raw correlation": ("rflm", {"adjacency": "correlation"}),
+    "pfls, direct reading": ("pfls", {"meta_gradient": "unrolled", "meta_every": 1, "cache_megabytes": 0}),
+}
+
+
+def plan(seed: int) -> list[Trial]:
+    repeated = ("local", "fedavg", "pfls", "rflm")
+    trials = [
+        Trial(m, m, seed=seed, signatures={"": {}}) for m in (METHODS if seed == SEEDS[0] else repeated)
+    ]
+    if seed == SEEDS[0]:
+        trials += [Trial(m, m, inverted=bad) for bad in (("A",), ("A", "B")) for m in ("rflm", "fedavg")]
+    trials.append(Trial("all data pooled", "local", seed=seed, pooled=True))
+    return trials + [
+        Trial(name, method, settings, seed=seed) for name, (method, settings) in ABLATIONS.items()
+    ]
+
+
+def spread(values: Sequence[float]) -> str:
+    if not values:
+        return ""
+    return f"{mean(values):.3f}" + (f" ({min(values):.3f} to {max(values):.3f})" if len(values) > 1 else "")
+
+
+def print_methods(results: Results) -> None:
+    runs: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for trial, result in results:
+        if not trial.inverted:
+            runs[trial.name].append(result["auc"])
+    rows = [
+        [name, str(len(seeds)), *(spread([mean_auc(s[m]) for s in seeds if m in s]) for m in MODELS)]
+        for name, seeds in runs.items()
+    ]
+    print_table(["Method", "Seeds", *MODELS], rows)
+    if seeds := runs.get("pfls"):
+        centers = list(seeds[0]["network"])
+        rows = [[m, *(f"{mean(s[m][c] for s in seeds):.3f}" for c in centers)] for m in (*MODELS, "clinical")]
+        print_table(["PFLS by centre", *centers], rows)
+
+
+def print_inverted(results: Results) -> None:
+    rows = []
+    for trial, result in results:
+        if trial.inverted:
+            weights = [
+                row[matrix["columns"].index(bad)]
+                for matrix in result["matrices"]
+                for center, row in zip(matrix["rows"], matrix["values"], strict=True)
+                for bad in trial.inverted
+                if center not in trial.inverted
+            ]
+            others = mean_auc(result["auc"]["network"], without=trial.inverted)
+            rows.append(
+                [
+                    ", ".join(trial.inverted),
+                    trial.name,
+                    f"{others:.3f}",
+                    f"{max(weights):.3f}" if weights else "",
+                ]
+            )
+    print_table(
+        ["Inverted", "Method", "AUC of the others", "Highest weight given to an inverted centre"], rows
+    )
+
+
+def main() -> None:
+    arguments = parse_arguments(__doc__)
+    results = run_trials("accuracy", [trial for seed in SEEDS for trial in plan(seed)], arguments)
+    print_methods(results)
+    print_inverted(results)
+    centers = load_centers(Trial("diameter", "local"), read_study(arguments.study), arguments.work)
+    by_diameter = [auc(c.scored.labels, c.scored.clinical["diameter_mm"].to_numpy()) for _, c in centers]
+    print(f"Diameter alone: {mean(by_diameter):.3f}")
+
+
+if __name__ == "__main__":
+    main()
