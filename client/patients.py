@@ -2,6 +2,8 @@
 
 import hashlib
 import hmac
+import tempfile
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +14,7 @@ from fedmed.cohort.split import choose_test_patients
 from fedmed.cohort.study_view import load_samples
 from fedmed.protocol.arrays import Array
 from fedmed.protocol.errors import ErrorCode, FedmedError
+from fedmed.protocol.files import write_error
 from fedmed.protocol.fingerprint import derive_seed, fingerprint
 from fedmed.protocol.layout import KitFolder
 from fedmed.protocol.study import Study
@@ -22,15 +25,28 @@ class Patients:
         """`secret` keys the digests, so that nobody outside can test a guess at the data against them."""
         self.center = center
         self.study = study
-        self.cohort = load_samples(kit.cohort, study)
-        self.samples = self.cohort.samples
+        cohort = load_samples(kit.cohort, study)
+        self.excluded, self.missing_variables = cohort.excluded, cohort.missing_variables
         self.is_test = {
-            repeat: np.ones(len(self.samples), bool)
-            if center in study.external
-            else choose_test_patients(self.cohort, study, repeat, center, kit.splits)
+            repeat: choose_test_patients(cohort, study, repeat, center, kit.splits)
             for repeat in range(1, study.repeats + 1)
         }
         self._secret = secret
+        # The pixels wait in a nameless file, so that training holds only its own patients' in memory.
+        images = cohort.samples.images
+        try:
+            self._pixels = tempfile.TemporaryFile(dir=kit.root)  # noqa: SIM115
+            self._pixels.write(images.data)
+            self._pixels.flush()
+        except OSError as error:
+            raise write_error(kit.root, error) from error
+        self._shape = images.shape
+        self._samples = replace(cohort.samples, images=images[:0].copy())
+
+    @property
+    def samples(self) -> Samples:
+        pixels = np.memmap(self._pixels, np.uint8, "c", shape=self._shape)
+        return replace(self._samples, images=np.asarray(pixels))
 
     def held_out(self, repeat: int) -> Array:
         """The training patients whom the network never sees."""

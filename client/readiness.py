@@ -12,7 +12,7 @@ def readiness(site: Site) -> Readiness:
     study, patients = site.study, site.patients
     for source in pretrained_models(study):
         site.find_weights(source)
-    is_test, missing = patients.is_test[1], patients.cohort.missing_variables
+    is_test, missing = patients.is_test[1], patients.missing_variables
     site.notify(f"Study {study.name}: {(~is_test).sum()} training and {is_test.sum()} test patients.")
     return Readiness(
         version=fedmed_version(),

@@ -53,7 +53,7 @@ def analyse(site: Site, request: Analyse) -> Statistics:
     _publish(site, request, scored)
     samples, is_test = patients.samples, patients.is_test[request.repeat]
     return Statistics(
-        table=describe_patients(samples, is_test, patients.cohort.excluded, site.study, minimum),
+        table=describe_patients(samples, is_test, patients.excluded, site.study, minimum),
         statistics=analyse_center(samples, is_test, scored[request.repeat], site.study, minimum),
     )
 

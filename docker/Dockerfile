@@ -20,9 +20,10 @@ RUN pip install --requirement /opt/fedmed/requirements.txt --constraint /opt/fed
 COPY --from=source /wheel /opt/fedmed/wheel
 RUN pip install --no-deps /opt/fedmed/wheel/*.whl \
     && useradd --uid 1000 fedmed \
-    && install --directory --owner fedmed --group fedmed /weights /data
+    && install --directory --mode 1777 /weights /data
 
-# With HOME and USER set so, the image runs under any user id and with a read-only root.
+# With those two folders open to all, and HOME and USER set so, the image runs
+# under any user id and with a read-only root.
 ENV HOME=/tmp USER=fedmed HF_HOME=/weights
 USER 1000:1000
 WORKDIR /data

@@ -54,7 +54,8 @@ def _gather(session: Session, path: Path, run_key: Callable[[str], RunKey]) -> t
         c: Synthesize(study=session.study, run=run_key(c)) for c, refusal in refusals.items() if not refusal
     }
     answers = session.exchange.ask(requests, session.patience(), inspect=_inspect)
-    sheets, arrays = [], {}
+    sheets = []
+    arrays: Arrays = {}
     for center, refusal in (refusals | answers.absent).items():
         if refusal:
             sheet = SyntheticSheet(center=center, released=0, dropped=0, refusal=refusal)

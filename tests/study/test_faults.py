@@ -1,5 +1,6 @@
 import errno
 import os
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -132,7 +133,7 @@ def test_a_bad_update_is_left_out_and_named(pair, no_report, monkeypatch):
     assert [event["text"] for event in pair.events("refused")] == [
         f"Left out centre B: {r}." for r in reasons
     ]
-    for (_, sent), (received, _) in zip(downloads, downloads[1:], strict=False):
+    for (_, sent), (received, _) in pairwise(downloads):
         np.testing.assert_array_equal(received, sent)
 
 

@@ -1,0 +1,159 @@
+"""How time and memory grow with rounds, slices and centres, on random images."""
+
+import argparse
+import json
+import multiprocessing
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout, suppress
+from itertools import islice
+from pathlib import Path
+from statistics import median
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import psutil
+import SimpleITK as sitk
+
+from fedmed.cli.simulation import simulate
+from fedmed.protocol.files import write_csv
+
+STUDY = """
+name = "scale"
+methods = ["{method}"]
+rounds = {rounds}
+[image]
+size = {size}
+window = [-1000, 400]
+[analysis]
+cross_center_methods = []
+"""
+# A whole epoch of 30,000 slices at 224 px takes a CPU most of an hour, and needs no more memory than this.
+BATCHES_FOR_MEMORY = 8
+
+
+def write_study(folder: Path, centers: int, patients: int, slices: int, **study: Any) -> tuple[Path, Path]:
+    rng, rows = np.random.default_rng(0), []
+    for number in range(centers * patients):
+        voxels = rng.normal(-300, 200, (slices, 32, 32)).astype(np.int16)
+        sitk.WriteImage(sitk.GetImageFromArray(voxels), folder / f"{number}.nii")
+        rows.append(
+            (number, f"C{number // patients:02}", number % 2, f"{number}.nii", 0, 0, 31, 31, 0, slices - 1)
+        )
+    header = ("patient_id", "center", "label", "image", "x0", "y0", "x1", "y1", "z0", "z1")
+    write_csv(folder / "patients.csv", header, rows)
+    (folder / "study.toml").write_text(STUDY.format(**study))
+    return folder / "patients.csv", folder / "study.toml"
+
+
+def watch_simulation(folder: Path, centers: int, rounds: int) -> dict[str, Any]:
+    """Run the real processes, and note the highest memory of the server and of a client in each round."""
+    table, study = write_study(folder, centers, 30, 1, method="fedavg", rounds=rounds, size=32)
+    command = [Path(sys.executable).with_name("fedmed"), "simulate", table, "--study", study, "--out", folder]
+    started, simulation = time.monotonic(), psutil.Popen(command, stdout=subprocess.DEVNULL)
+    peaks: dict[str, dict[int, int]] = {"fedmed-server": {}, "--center=C00": {}}
+    all_together = 0
+    while simulation.poll() is None:
+        time.sleep(0.25)
+        with suppress(psutil.Error, FileNotFoundError, json.JSONDecodeError):
+            under_way = len(_round_events(folder)) + 1
+            families = {
+                " ".join(child.cmdline()): _family_megabytes(child) for child in simulation.children()
+            }
+            all_together = max(all_together, sum(families.values()))
+            for mark, peak in peaks.items():
+                megabytes = sum(used for line, used in families.items() if mark in line)
+                peak[under_way] = max(peak.get(under_way, 0), megabytes)
+    if simulation.returncode:
+        sys.exit("The simulation failed.")
+    events = _round_events(folder)
+    server, client = (
+        [
+            max(peak.get(r, 0) for r in range(first, min(first + 10, rounds + 1)))
+            for first in range(1, rounds + 1, 10)
+        ]
+        for peak in peaks.values()
+    )
+    return {
+        "study_seconds": time.monotonic() - started,
+        "round_seconds": median(event["seconds"] for event in events),
+        "megabytes_per_round": (events[-1]["bytes_down"] + events[-1]["bytes_up"]) / 1e6,
+        "server_megabytes_by_ten_rounds": server,
+        "client_megabytes_by_ten_rounds": client,
+        "all_processes_megabytes": all_together,
+    }
+
+
+def client_round(folder: Path, method: str, slices: int, size: int, batches: int | None) -> dict[str, float]:
+    """A client's check and first two rounds, in a process of its own so that the peak is its own."""
+    folder.mkdir()
+    table, study_file = write_study(folder, 1, slices // 30, 30, method=method, rounds=2, size=size)
+    with redirect_stdout(sys.stderr):
+        simulate(table, study_file, folder, {}, set_up_only=True)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_answer_two_rounds, folder, method, batches).result()
+
+
+def _answer_two_rounds(folder: Path, method: str, batches: int | None) -> dict[str, float]:
+    # Imported here, so that the watching process stays small.
+    from fedmed.client.hospital import Hospital
+    from fedmed.protocol.layout import KitFolder
+    from fedmed.protocol.requests import Check, RunKey, Train
+    from fedmed.protocol.wire import Parcel
+    from fedmed.strategies.batches import Slices
+    from fedmed.strategies.registry import find_method, settings_of
+    from fedmed.strategies.run import Run
+    from fedmed.strategies.study_file import read_study
+
+    study, epoch = read_study(folder / "study.toml"), Slices.epoch
+    hospital = Hospital(KitFolder(folder / "centers" / "C00"), lambda text: print(text, file=sys.stderr))
+    run = Run(study, method, settings_of(study, method))
+    download = find_method(method).new_aggregator(run, ["C00"]).download("C00")
+    hospital.answer(Parcel.of(Check(study=study), {}))
+    with patch.object(Slices, "epoch", lambda *arguments: islice(epoch(*arguments), batches)):
+        for accepted in ((), (1,)):
+            key = RunKey(
+                method=method, repeat=1, fingerprint="0" * 16, training_digest=None, accepted=accepted
+            )
+            started = time.monotonic()
+            reply = hospital.answer(Parcel.of(Train(study=study, run=key, round=len(accepted) + 1), download))
+            assert reply.reply().kind == "weights"
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    return {"second_round_seconds": time.monotonic() - started, "peak_megabytes": peak}
+
+
+def _round_events(folder: Path) -> list[dict[str, Any]]:
+    lines = (folder / "server" / "events.jsonl").read_text().splitlines()
+    return [event for event in map(json.loads, lines) if event["event"] == "round"]
+
+
+def _family_megabytes(process: psutil.Process) -> int:
+    return sum(member.memory_info().rss for member in (process, *process.children(recursive=True))) // 10**6
+
+
+PARTS = {
+    "rounds": lambda folder: watch_simulation(folder, centers=2, rounds=50),
+    "centers": lambda folder: watch_simulation(folder, centers=12, rounds=3),
+    "slices": lambda folder: {n: client_round(folder / str(n), "fedavg", n, 64, None) for n in (600, 6000)},
+    "memory": lambda folder: {
+        method: client_round(folder / method, method, 30_000, 224, BATCHES_FOR_MEMORY)
+        for method in ("fedavg", "pfls")
+    },
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    for part in parser.parse_args().parts:
+        with tempfile.TemporaryDirectory() as folder:
+            print(json.dumps({part: PARTS[part](Path(folder))}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
