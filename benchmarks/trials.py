@@ -13,6 +13,7 @@ from typing import Any
 
 from trial import Trial, run_trial
 
+from fedmed.cohort.prepare import prepare_cohort, table_centers
 from fedmed.protocol.files import append_line
 from fedmed.protocol.fingerprint import fingerprint
 from fedmed.strategies.study_file import read_study
@@ -66,9 +67,6 @@ def _timed(trial: Trial, study_file: Path, work: Path) -> dict[str, Any]:
 
 
 def _prepare(arguments: argparse.Namespace) -> None:
-    # Imported late, so that prepared cohorts can be taken to a GPU machine with no image libraries.
-    from fedmed.cohort.prepare import prepare_cohort, table_centers
-
     study, partial = read_study(arguments.study), arguments.work / "preparing"
     for center in table_centers(arguments.table, study):
         prepare_cohort(arguments.table, partial / center, study, center=center)
