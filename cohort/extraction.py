@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor
 from dataclasses import astuple, dataclass
+from os import stat_result
 from pathlib import Path
 
 import joblib
@@ -18,8 +19,9 @@ from fedmed.protocol.stored import read_checkpoint
 
 Progress = Callable[[int, int], None]
 
-# Starting a process takes about as long as reading this many small scans.
-_ROWS_PER_WORKER = 8
+# Starting a process takes about as long as reading this many small scans, or this much of large ones.
+_ROWS_PER_WORKER = 100
+_BYTES_PER_WORKER = 50_000_000
 _WORKER_IDLE_SECONDS = 2
 
 
@@ -36,6 +38,7 @@ class _Job:
     row: int
     source: RoiSource
     key: str
+    file_bytes: int
 
 
 def extract_rois(
@@ -59,14 +62,15 @@ def extract_rois(
     for name, rows in sources.items():
         for source, row in rows.items():
             try:
-                key = fingerprint(version, _state(source))
+                files = {path: path.stat() for path in sorted(source_files(source))}
+                key = fingerprint(version, _state(source, files))
             except (FedmedError, OSError) as error:
                 finish(name, row, str(error))
                 continue
             if summary := _stored(cohort, key):
                 finish(name, row, StoredRoi(key=key, row=row, summary=summary))
             else:
-                jobs.append(_Job(name, row, source, key))
+                jobs.append(_Job(name, row, source, key, sum(file.st_size for file in files.values())))
                 result.read_anew.add(name)
     for job, outcome in zip(jobs, _run(jobs, cohort, workers), strict=True):
         finish(job.patient_id, job.row, outcome)
@@ -75,11 +79,10 @@ def extract_rois(
     return result
 
 
-def _state(source: RoiSource) -> object:
+def _state(source: RoiSource, files: dict[Path, stat_result]) -> object:
     """Differs whenever the ROI might. Paths are as `ascii` writes them, since they need not be Unicode."""
-    files = [(ascii(str(path)), path.stat()) for path in sorted(source_files(source))]
     return [ascii(str(part)) for part in astuple(source)], [
-        (name, state.st_size, state.st_mtime_ns) for name, state in files
+        (ascii(str(path)), state.st_size, state.st_mtime_ns) for path, state in files.items()
     ]
 
 
@@ -91,7 +94,8 @@ def _stored(cohort: Path, key: str) -> RoiSummary | None:
 
 
 def _run(jobs: list[_Job], cohort: Path, workers: int | None) -> Iterator[StoredRoi | str]:
-    workers = workers or min(joblib.cpu_count(), len(jobs) // _ROWS_PER_WORKER)
+    worth_starting = len(jobs) // _ROWS_PER_WORKER + sum(job.file_bytes for job in jobs) // _BYTES_PER_WORKER
+    workers = workers or min(joblib.cpu_count(), len(jobs), worth_starting)
     # An idle worker may retire just as work arrives. It is replaced, and nothing is lost.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
     try:
