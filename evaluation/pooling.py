@@ -40,8 +40,11 @@ def pool_aucs(rows: Sequence[Discrimination]) -> Pooled | None:
     return replace(pooled, value=value, low=low, high=high)
 
 
-def pool_differences(estimates: Sequence[Estimate]) -> Pooled | None:
-    """One difference per centre: of AUCs, or an IDI or NRI. None if none has a standard error."""
+def pool_differences(estimates: Sequence[Estimate], limit: float = np.inf) -> Pooled | None:
+    """One difference per centre: of AUCs, or an IDI or NRI. None if none has a standard error.
+
+    The interval is cut at plus and minus `limit`, the most that such a difference can be.
+    """
     pairs = [(e.value, e.standard_error) for e in estimates if None not in (e.value, e.standard_error)]
     if not pairs:
         return None
@@ -50,7 +53,9 @@ def pool_differences(estimates: Sequence[Estimate]) -> Pooled | None:
         return Pooled(len(values), float(values.mean()), note=Note.NO_VARIATION)
     # Two models that rank a centre's patients alike differ by zero with no variance. That centre would
     # take all the weight, and leaving it out would hide a tie, so it counts as the least precise.
-    return random_effects(values, np.where(errors < ZERO_ERROR, errors.max(), errors) ** 2)
+    pooled = random_effects(values, np.where(errors < ZERO_ERROR, errors.max(), errors) ** 2)
+    low, high = np.clip(np.array([pooled.low, pooled.high], dtype=float), -limit, limit).tolist()
+    return replace(pooled, low=low, high=high)
 
 
 def random_effects(values: Array, variances: Array) -> Pooled:

@@ -82,4 +82,6 @@ class Findings:
 
     def pooled_difference(self, pair: Pair, measure: Measure = "auc_difference") -> Pooled | None:
         found = [self.comparison(center, pair) for center in self.training]
-        return pool_differences([getattr(comparison, measure) for comparison in found if comparison])
+        estimates = [getattr(comparison, measure) for comparison in found if comparison]
+        # An IDI or NRI is the sum of two differences, one in each class.
+        return pool_differences(estimates, limit=1 if measure == "auc_difference" else 2)

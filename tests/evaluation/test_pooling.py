@@ -61,6 +61,13 @@ def test_an_exact_tie_neither_vanishes_nor_takes_over():
     assert (pool_differences([tie, tie]).p, pool_differences([tie, tie]).note) == (None, Note.NO_VARIATION)
 
 
+def test_an_interval_ends_where_the_measure_does():
+    apart = [Estimate(value=0.3, standard_error=0.1), Estimate(value=-0.3, standard_error=0.1)]
+    assert pool_differences(apart).high == approx(12.706 * 0.3, abs=1e-3)
+    cut = pool_differences(apart, limit=1)
+    assert (cut.low, cut.high, cut.p) == (-1, 1, pool_differences(apart).p)
+
+
 def test_holm_by_hand():
     assert holm([0.04, None, 0.01, 0.03]) == approx([0.06, None, 0.03, 0.06])
     assert holm([None]) == [None]
