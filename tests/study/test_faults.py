@@ -10,12 +10,14 @@ from fedmed.strategies.run import Update
 from fedmed.strategies.trainer import Trainer
 from support.consortium import Consortium, Crash
 
+pytestmark = pytest.mark.usefixtures("thin_network")
+
 # FedBN keeps state at the centres and momentum keeps it at the server, so a wrong round shows in the scores.
 STATEFUL = {"methods": ["fedbn"], "rounds": 3, "tables": "[training]\nserver_momentum = 0.5"}
 
 
 @pytest.fixture(scope="module")
-def unbroken(all_patients, tmp_path_factory):
+def unbroken(all_patients, tmp_path_factory, thin_network):
     consortium = Consortium(
         tmp_path_factory.mktemp("unbroken"), all_patients[all_patients.center.isin(["A", "B"])]
     )
@@ -66,7 +68,7 @@ def test_a_truncated_checkpoint_costs_one_round(pair, unbroken, no_report, where
 
 
 def test_a_centre_that_lost_every_checkpoint_is_named(pair):
-    crash_at(pair.set_up(**STATEFUL), "train", 3)
+    crash_at(pair.set_up(**STATEFUL | {"rounds": 4}), "train", 4)
     for checkpoint in pair.kit("B").root.rglob("round-*.safetensors"):
         checkpoint.unlink()
     with pytest.raises(FedmedError, match=r"Centre B's checkpoint of FedBN is damaged or missing.*delete"):
