@@ -12,7 +12,7 @@ from fedmed.evaluation.roc import auc
 from fedmed.strategies.registry import METHODS
 from fedmed.strategies.study_file import read_study
 
-SEEDS = (4000, 4001, 4002)
+FURTHER_SEEDS = (4001, 4002)
 MODELS = ("network", "signature", "shared_signature", "fusion")
 ABLATIONS = {
     "pfls without RKTM": ("pfls", {"rktm": False}),
@@ -24,16 +24,15 @@ ABLATIONS = {
 }
 
 
-def plan(seed: int) -> list[Trial]:
+def plan() -> list[Trial]:
+    """The most wanted first, since a run on a CPU may well be cut short."""
     repeated = ("local", "fedavg", "pfls", "rflm")
-    trials = [
-        Trial(m, m, seed=seed, signatures={"": {}}) for m in (METHODS if seed == SEEDS[0] else repeated)
-    ]
-    if seed == SEEDS[0]:
-        trials += [Trial(m, m, inverted=bad) for bad in (("A",), ("A", "B")) for m in ("rflm", "fedavg")]
-    trials.append(Trial("all data pooled", "local", seed=seed, pooled=True))
-    return trials + [
-        Trial(name, method, settings, seed=seed) for name, (method, settings) in ABLATIONS.items()
+    return [
+        *(Trial(m, m, signatures={"": {}}) for m in sorted(METHODS, key=lambda m: m not in repeated)),
+        *(Trial(m, m, inverted=bad) for bad in (("A",), ("A", "B")) for m in ("rflm", "fedavg")),
+        Trial("all data pooled", "local", pooled=True),
+        *(Trial(m, m, seed=seed, signatures={"": {}}) for seed in FURTHER_SEEDS for m in repeated),
+        *(Trial(name, method, settings) for name, (method, settings) in ABLATIONS.items()),
     ]
 
 
@@ -86,7 +85,7 @@ def print_inverted(results: Results) -> None:
 
 def main() -> None:
     arguments = parse_arguments(__doc__)
-    results = run_trials("accuracy", [trial for seed in SEEDS for trial in plan(seed)], arguments)
+    results = run_trials("accuracy", plan(), arguments)
     print_methods(results)
     print_inverted(results)
     centers = load_centers(Trial("diameter", "local"), read_study(arguments.study), arguments.work)

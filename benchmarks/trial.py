@@ -45,6 +45,7 @@ class Trial:
     fold: int | None = None
     pooled: bool = False
     inverted: tuple[str, ...] = ()  # centres whose training labels are turned over
+    further_views: tuple[int, ...] = ()  # other values of `test_views` to score the network with
     calibration_share: float | None = None
     # By name, the `[signature]` settings to fit on top of the one training.
     signatures: Mapping[str, Settings] = field(default_factory=dict)
@@ -72,7 +73,8 @@ def run_trial(trial: Trial, study_file: Path, work: Path) -> dict[str, Any]:
     aucs: dict[str, dict[str, float | None]] = {}
     for name, center in centers.items():
         network = rounds.final_network(POOLED if trial.pooled else name)
-        for model, views in (("network", rounds.settings.test_views), ("1 view", 1), ("8 views", 8)):
+        for views in sorted({rounds.settings.test_views, *trial.further_views}):
+            model = "network" if views == rounds.settings.test_views else f"network, {views} views"
             scores = extract(network, center.scored, views).network
             aucs.setdefault(model, {})[name] = auc(center.scored.labels, scores)
     for model, name, scores in _signature_scores(trial, study, rounds, centers):

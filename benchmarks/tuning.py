@@ -7,7 +7,7 @@ from trial import FOLDS, Settings, Trial, mean_auc
 from trials import parse_arguments, print_table, run_trials
 
 # Every candidate is a change to this, so that the comparison outlives a change of the defaults.
-START = {"learning_rate": 1e-3, "schedule": "cosine", "batch_size": 32, "test_views": 8}
+START = {"learning_rate": 1e-3, "schedule": "cosine", "batch_size": 32}
 # Each method gets these four and two of its own.
 COMMON: list[Settings] = [{}, {"schedule": "constant"}, {"learning_rate": 3e-4}, {"batch_size": 16}]
 OWN: dict[str, tuple[Settings, list[Settings]]] = {
@@ -44,7 +44,7 @@ def label(change: Settings) -> str:
 def candidates(fold: int) -> list[Trial]:
     common = {"method": "fedavg", "settings": START, "fold": fold}
     trials = [
-        Trial("signatures", signatures=SIGNATURES, calibration_share=0.0, **common),
+        Trial("signatures", signatures=SIGNATURES, calibration_share=0.0, further_views=(8,), **common),
         Trial("calibration share", signatures={"": SIGNATURES[""]}, calibration_share=0.25, **common),
         Trial("augment = False", "fedavg", START | {"augment": False}, fold=fold),
         *(Trial(label(image), image=image, **common) for image in IMAGES),
@@ -62,8 +62,7 @@ def main() -> None:
     folds = defaultdict(list)
     for trial, result in run_trials("tuning", trials, parse_arguments(__doc__)):
         for model, by_center in result["auc"].items():
-            if model != "8 views":
-                folds[trial.method, trial.name, model].append(mean_auc(by_center))
+            folds[trial.method, trial.name, model].append(mean_auc(by_center))
     rows = [[*key, f"{mean(values):.3f}", str(len(values))] for key, values in folds.items()]
     print_table(["Method", "Candidate", "Model", "Mean AUC", "Folds"], sorted(rows, key=lambda row: row[0]))
 

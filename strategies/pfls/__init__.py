@@ -19,6 +19,7 @@ class PflsSettings(MethodSettings):
         "rounds": 5,
         "average": "equally",
         "restart_from_shared": False,
+        "match_weight": 0.5,
         "pairs": "sum",
         "max_grid": 16,
         "meta_gradient": "unrolled",
@@ -32,7 +33,7 @@ class PflsSettings(MethodSettings):
 
     rktm: bool = True
     teacher: str = "facebook/dinov2-small"
-    match_weight: PositiveFloat = 0.5
+    match_weight: PositiveFloat = 0.1
     pairs: Literal["mean", "sum"] = "mean"
     max_grid: PositiveInt = 7
     meta_gradient: Literal["one_step", "unrolled"] = "one_step"
