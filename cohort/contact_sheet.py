@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 from scipy.ndimage import binary_dilation
 
-from fedmed.cohort.slices import apply_window, bounds
+from fedmed.cohort.slices import apply_window, bounds, ranked_slices
 from fedmed.cohort.store import CohortIndex, StoredRoi, read_blocks
 from fedmed.protocol.files import write_atomically
 from fedmed.protocol.fingerprint import fingerprint
@@ -69,8 +69,7 @@ def _draw_page(cohort: Path, tiles: list[Tile], window: Window, shows: str) -> b
 
 def _draw_roi(cohort: Path, roi: StoredRoi, window: Window) -> Image.Image:
     """The slice with the largest ROI, outlined, with some of its surroundings."""
-    block = max(read_blocks(cohort, roi.key), key=lambda block: block.mask.sum(axis=(1, 2)).max())
-    z = block.mask.sum(axis=(1, 2)).argmax()
+    _, block, z = min(ranked_slices(read_blocks(cohort, roi.key)), key=lambda ranked: ranked[0])
     box = bounds(block.mask[z], margin=max(8, int(np.sqrt(block.mask[z].sum()) / 2)))
     values, mask = block.voxels[z][box], block.mask[z][box]
     if not roi.summary.windowed:

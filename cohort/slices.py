@@ -42,15 +42,30 @@ def count_slices(summaries: Sequence[RoiSummary], settings: ImageSettings) -> in
 def cut_slices(rois: Sequence[tuple[RoiSummary, list[Block]]], settings: ImageSettings) -> list[Slice]:
     """One patient's samples, in the order of the rows and then by ascending position."""
     candidates = [
-        (area * np.prod(summary.spacing_mm[:2] if summary.spacing_mm else 1), summary, block, z)
+        (rank, summary, block, z)
         for summary, blocks in rois
-        for block in blocks
-        for z, area in enumerate(block.mask.sum(axis=(1, 2)))
-        if area
+        for rank, block, z in ranked_slices(blocks, np.prod((summary.spacing_mm or (1, 1))[:2]))
     ]
-    largest = np.argsort([-candidate[0] for candidate in candidates], kind="stable")[: settings.max_slices]
+    largest = sorted(range(len(candidates)), key=lambda i: candidates[i][0])[: settings.max_slices]
     kept = (candidates[i] for i in sorted(largest))
     return [_cut(summary, block, z, settings) for _, summary, block, z in kept]
+
+
+def ranked_slices(
+    blocks: Sequence[Block], pixel_area: float = 1
+) -> list[tuple[tuple[float, float], Block, int]]:
+    """One ROI's slices in order, each with a rank that is lowest for the largest.
+
+    A box has the same area on every slice, and its ends miss the lesion, so the middle wins a tie.
+    """
+    slices = [
+        (area * pixel_area, block, z)
+        for block in blocks
+        for z, area in enumerate(block.mask.sum(axis=(1, 2)).tolist())
+        if area
+    ]
+    middle = (len(slices) - 1) / 2
+    return [((-area, abs(place - middle)), block, z) for place, (area, block, z) in enumerate(slices)]
 
 
 def bounds(mask: Array, margin: int = 0) -> tuple[slice, slice]:

@@ -43,6 +43,13 @@ def test_the_largest_slices_are_kept_across_a_patients_lesions(tmp_path):
     assert (samples.images == round(1100 / 1400 * 255)).all()
 
 
+def test_of_a_boxs_equal_slices_the_middle_ones_are_kept(tmp_path):
+    write_volume(tmp_path / "a.nii", np.arange(9, dtype=np.int16)[:, None, None].repeat(9, 1).repeat(9, 2))
+    row = {"patient_id": "a", "label": 1, "image": "a.nii", "x0": 2, "x1": 6, "y0": 2, "y1": 6, "z0": 1, "z1": 7}
+    samples = load(tmp_path, [row], image={"size": 32, "window": (0, 255), "max_slices": 3}).samples
+    assert samples.images[:, 0, 0, 0].tolist() == [3, 4, 5]
+
+
 def test_pictures_need_no_window_and_grey_joins_colour(tmp_path):
     Image.new("L", (9, 7), 80).save(tmp_path / "grey.png")
     Image.new("RGB", (40, 50), (10, 20, 30)).save(tmp_path / "colour.png")
