@@ -39,10 +39,11 @@ def release_images(
     with seeded(run.seed(center, "release")), torch.no_grad():
         generator = Generator(channels, size, settings.gan_width)
         load_weights(generator, weights)
-        images = generator(torch.randn(len(wanted), NOISE_INPUTS), wanted)
-        images = _to_bytes(255 * (images + settings.synthetic_noise * torch.randn_like(images)))
-    # Screened at the generator's size: once enlarged, a copy would differ from its source by the blur.
-    kept = ~find_copies(images, training, torch.from_numpy(samples.patient_of_slice))
+        clean = generator(torch.randn(len(wanted), NOISE_INPUTS), wanted)
+        images = _to_bytes(255 * (clean + settings.synthetic_noise * torch.randn_like(clean)))
+    # Screened at the generator's size, and without the noise too: blur or enough noise would hide any copy.
+    both = torch.cat([_to_bytes(255 * clean), images])
+    kept = ~find_copies(both, training, torch.from_numpy(samples.patient_of_slice)).view(2, -1).any(0)
     return SyntheticImages(resize(images, full_size)[kept].numpy(), wanted[kept].numpy(), int((~kept).sum()))
 
 

@@ -47,12 +47,13 @@ def test_the_screen_compares_with_every_slice_of_a_large_centre():
     assert find_copies(noised(training[-9:].flip(2), 2.55), training, torch.arange(1100)).all()
 
 
-def test_a_generator_that_memorised_releases_nothing(tmp_path, monkeypatch):
+@pytest.mark.parametrize("noise", [0.01, 1.0])
+def test_a_generator_that_memorised_releases_nothing(tmp_path, monkeypatch, noise):
     samples = make_samples(8)
     memorised = release.resize(torch.from_numpy(samples.images), 16).flip(3) / 255
     images_of(samples, tmp_path)
     monkeypatch.setattr(release.Generator, "forward", lambda self, noise, labels: memorised)
-    released = images_of(samples, tmp_path, synthetic_count=8)
+    released = images_of(samples, tmp_path, synthetic_count=8, synthetic_noise=noise)
     assert (released.images.shape, released.labels.shape, released.dropped) == ((0, 1, 32, 32), (0,), 8)
 
 
