@@ -6,6 +6,10 @@ from contextlib import contextmanager
 from torch import nn
 
 
+def batch_norms(network: nn.Module) -> list[nn.BatchNorm2d]:
+    return [layer for layer in network.modules() if isinstance(layer, nn.BatchNorm2d)]
+
+
 def batch_norm_names(network: nn.Module) -> frozenset[str]:
     """The names in the state dict of these layers' parameters and statistics."""
     return frozenset(
@@ -19,7 +23,7 @@ def batch_norm_names(network: nn.Module) -> frozenset[str]:
 @contextmanager
 def statistics_untouched(network: nn.Module) -> Iterator[None]:
     """For a further pass over one batch: normalise by the batch as in training, and record nothing."""
-    layers = [layer for layer in network.modules() if isinstance(layer, nn.BatchNorm2d)]
+    layers = batch_norms(network)
     for layer in layers:
         layer.track_running_stats = False
     try:

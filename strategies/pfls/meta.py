@@ -5,8 +5,8 @@ steps are plain SGD on copies, so the student stays as it was.
 """
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import cast
 
@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.func import functional_call
 
+from fedmed.models.batch_norm import batch_norms, statistics_untouched
 from fedmed.models.transfer import Student
 from fedmed.strategies.batches import Batch
 
@@ -34,13 +35,13 @@ class Trial:
     autocast: Callable[[], torch.autocast]
 
     def errors(self, parameters: Parameters) -> Tensor:
-        with self.autocast(), _statistics_untouched(self.student):
+        with self.autocast(), statistics_untouched(self.student):
             return functional_call(self.student, parameters, (self.batch.images, self.teacher_maps))[1]
 
     def class_loss(self, parameters: Parameters) -> Tensor:
         network = self.student.network
         own = {name: parameters[f"network.{name}"] for name, _ in network.named_parameters()}
-        with self.autocast(), _statistics_untouched(network):
+        with self.autocast(), statistics_untouched(network):
             logits = functional_call(network, own, (self.batch.images,))
         return self.class_losses(logits, self.batch.labels).mean()
 
@@ -82,7 +83,7 @@ def one_step(trial: Trial, weights: Tensor) -> Tensor:
 def change_of_errors(trial: Trial, parameters: Parameters, direction: Parameters) -> Tensor:
     """The derivative of every error along `direction`."""
     with ExitStack() as stack, forward_ad.dual_level():
-        for norm in _batch_norms(trial.student):
+        for norm in batch_norms(trial.student):
             stack.enter_context(norm.register_forward_hook(_tangent_in_same_precision))
         with warnings.catch_warnings():
             # Torch loads its forward-mode rules through a part of itself that it has deprecated.
@@ -95,20 +96,3 @@ def _tangent_in_same_precision(norm: nn.Module, inputs: object, output: Tensor) 
     """BatchNorm gives a bfloat16 map a float32 tangent, which the next convolution would refuse."""
     value, tangent = forward_ad.unpack_dual(output)
     return forward_ad.make_dual(value, cast(Tensor, tangent).to(value.dtype))
-
-
-def _batch_norms(module: nn.Module) -> list[nn.BatchNorm2d]:
-    return [child for child in module.modules() if isinstance(child, nn.BatchNorm2d)]
-
-
-@contextmanager
-def _statistics_untouched(module: nn.Module) -> Iterator[None]:
-    """BatchNorm normalises by the batch as in training, but its running statistics stay as they are."""
-    norms = _batch_norms(module)
-    for norm in norms:
-        norm.track_running_stats = False
-    try:
-        yield
-    finally:
-        for norm in norms:
-            norm.track_running_stats = True
