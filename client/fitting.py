@@ -59,7 +59,8 @@ def fit(site: Site, request: Fit, arrays: Arrays) -> None:
             common_network, seen, group("pooled", arrays), head, own_head, request.own_share
         )
 
-    clinical = fit_clinical(study, training, derive_seed(study.seed, site.center, key.repeat, "clinical"))
+    seed = derive_seed(study.seed, site.center, key.repeat, "clinical")
+    clinical = fit_clinical(study, training, seed, site.policy.minimum_group)
     bundle = fit_bundle(
         study,
         key.method,

@@ -25,6 +25,7 @@ from fedmed.signature.folds import can_fit, out_of_fold
 from fedmed.signature.logistic import Linear, calibrate
 from fedmed.signature.manifest import Manifest
 from fedmed.signature.own import Signature, fit_signature
+from fedmed.signature.scaling import FEWEST_PATIENTS
 from fedmed.signature.shared import SharedHead, SharedSignature, head_without
 from fedmed.signature.tree import Tree, best_depth
 from fedmed.signature.variables import encode, learn_variables
@@ -35,15 +36,22 @@ M = TypeVar("M", Signature, SharedHead)
 _FALLBACKS: tuple[ModelName, ...] = ("fusion", "signature", "shared_signature", "network")
 
 
-def fit_clinical(study: Study, training: Samples, seed: int) -> ClinicalModel | None:
-    """None without a usable variable, or with under three patients of a class."""
+def fit_clinical(study: Study, training: Samples, seed: int, minimum_group: int = 0) -> ClinicalModel | None:
+    """None without a usable variable, or with under three patients of a class.
+
+    The model may be passed on, so no mean, level or leaf in it rests on fewer than `minimum_group` patients.
+    """
+    fewest = max(minimum_group, FEWEST_PATIENTS)
     labels, seed = training.labels, derive_seed(seed, "clinical")
-    variables = learn_variables(training.clinical, study.clinical.variables)
+    variables = learn_variables(training.clinical, study.clinical.variables, fewest)
     if not variables or not can_fit(labels):
         return None
     design = encode(variables, training.clinical)
-    is_tree = study.clinical.model == "tree"
-    fit = partial(Tree.fit, depth=best_depth(design, labels, seed), seed=seed) if is_tree else Linear.fit
+    fit = (
+        partial(Tree.fit, depth=best_depth(design, labels, seed, fewest), seed=seed, fewest=fewest)
+        if study.clinical.model == "tree"
+        else Linear.fit
+    )
     scores = out_of_fold(
         labels, study.signature.folds, seed, lambda on: fit(design[on], labels[on]).score(design[~on])
     )

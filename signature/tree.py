@@ -34,8 +34,8 @@ class Tree(Record):
         return self
 
     @classmethod
-    def fit(cls, design: Array, labels: Array, depth: int, seed: int) -> Self:
-        tree = _regressor(seed).set_params(max_depth=depth).fit(_coarse(design), labels).tree_
+    def fit(cls, design: Array, labels: Array, depth: int, seed: int, fewest: int = FEWEST_PATIENTS) -> Self:
+        tree = _regressor(seed, fewest).set_params(max_depth=depth).fit(_coarse(design), labels).tree_
         nodes = [
             Node(probability=value, children=(left, right), column=column, cut=cut)
             if left > 0
@@ -64,15 +64,17 @@ class Tree(Record):
         return node
 
 
-def best_depth(design: Array, labels: Array, seed: int) -> int:
+def best_depth(design: Array, labels: Array, seed: int, fewest: int = FEWEST_PATIENTS) -> int:
     """By squared error in three-fold cross-validation; the shallowest of equals."""
     folds = StratifiedKFold(3, shuffle=True, random_state=seed)
-    search = GridSearchCV(_regressor(seed), {"max_depth": DEPTHS}, scoring="neg_mean_squared_error", cv=folds)
+    search = GridSearchCV(
+        _regressor(seed, fewest), {"max_depth": DEPTHS}, scoring="neg_mean_squared_error", cv=folds
+    )
     return int(search.fit(_coarse(design), labels).best_params_["max_depth"])
 
 
-def _regressor(seed: int) -> DecisionTreeRegressor:
-    return DecisionTreeRegressor(min_samples_leaf=FEWEST_PATIENTS, random_state=seed)
+def _regressor(seed: int, fewest: int) -> DecisionTreeRegressor:
+    return DecisionTreeRegressor(min_samples_leaf=fewest, random_state=seed)
 
 
 def _coarse(design: Array) -> Array:

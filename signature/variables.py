@@ -46,7 +46,7 @@ class Number(Record):
 
 class Category(Record):
     name: Text
-    # Only levels of at least FEWEST_PATIENTS patients, with their share of those who have such a level.
+    # Only levels of enough patients, with their share of those who have such a level.
     shares: dict[Text, Annotated[float, Field(gt=0, le=1)]] = Field(max_length=MOST_LEVELS)
 
     @property
@@ -74,9 +74,11 @@ class Category(Record):
 Variable = Number | Category
 
 
-def learn_variables(clinical: pd.DataFrame, names: Sequence[str]) -> tuple[Variable, ...]:
+def learn_variables(
+    clinical: pd.DataFrame, names: Sequence[str], fewest: int = FEWEST_PATIENTS
+) -> tuple[Variable, ...]:
     """The named variables that vary and are known for enough patients."""
-    learned = (_learn(name, clinical[name].dropna()) for name in names)
+    learned = (_learn(name, clinical[name].dropna(), fewest) for name in names)
     return tuple(variable for variable in learned if variable)
 
 
@@ -89,13 +91,13 @@ def column_of(clinical: pd.DataFrame, name: str) -> pd.Series:
     return clinical.reindex(columns=[name])[name]
 
 
-def _learn(name: str, known: pd.Series) -> Variable | None:
+def _learn(name: str, known: pd.Series, fewest: int) -> Variable | None:
     if isinstance(known.dtype, pd.CategoricalDtype):
         counts = known.value_counts(sort=False).nlargest(MOST_LEVELS)
-        common = counts[counts >= FEWEST_PATIENTS]
+        common = counts[counts >= fewest]
         shares = {str(level): count / common.sum() for level, count in common.items()}
         return Category(name=name, shares=shares) if len(shares) > 1 else None
-    if len(known) < FEWEST_PATIENTS or known.nunique() < 2:
+    if len(known) < fewest or known.nunique() < 2:
         return None
     return Number(name=name, mean=known.mean(), deviation=known.std(ddof=0))
 

@@ -83,3 +83,14 @@ def test_there_is_no_model_without_a_varying_variable_or_both_classes():
     assert fit_clinical(make_study([]), samples, 0) is None
     assert fit_clinical(make_study(["diameter"]), constant, 0) is None
     assert fit_clinical(make_study(), make_samples(20, labels=np.zeros(20, int)), 0) is None
+
+
+def test_nothing_in_the_model_rests_on_a_group_under_the_hospitals_minimum():
+    samples = make_samples(60)
+    clinical = samples.clinical.assign(
+        stage=pd.Categorical(["I"] * 26 + ["II"] * 26 + ["III"] * 8), rare=[*range(8), *[np.nan] * 52]
+    )
+    samples, study = replace(samples, clinical=clinical), make_study(["stage", "rare"])
+    assert len(fit_clinical(study, samples, 0).variables) == 2
+    (stage,) = fit_clinical(study, samples, 0, minimum_group=10).variables
+    assert stage.shares == {"I": 0.5, "II": 0.5}
