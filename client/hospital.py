@@ -74,7 +74,7 @@ class Hospital:
         if self._site is None or self._site.study != study or isinstance(request, requests.Check):
             self._site = None
             center = self.gate.center
-            patients = Patients(self.kit, center, study, self.gate.private_key_file.read_bytes())
+            patients = Patients(self.kit, center, study)
             outputs = self.outputs or self.kit.outputs(study.name)
             self._site = Site(center, self.kit, outputs, study, policy, patients, best_device(), self.notify)
         self._site.policy = policy

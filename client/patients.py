@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import secrets
 import tempfile
 from dataclasses import replace
 from functools import cached_property
@@ -14,15 +15,14 @@ from fedmed.cohort.split import choose_test_patients
 from fedmed.cohort.study_view import load_samples
 from fedmed.protocol.arrays import Array
 from fedmed.protocol.errors import ErrorCode, FedmedError
-from fedmed.protocol.files import write_error
+from fedmed.protocol.files import write_atomically, write_error
 from fedmed.protocol.fingerprint import derive_seed, fingerprint
 from fedmed.protocol.layout import KitFolder
 from fedmed.protocol.study import Study
 
 
 class Patients:
-    def __init__(self, kit: KitFolder, center: str, study: Study, secret: bytes) -> None:
-        """`secret` keys the digests, so that nobody outside can test a guess at the data against them."""
+    def __init__(self, kit: KitFolder, center: str, study: Study) -> None:
         self.center = center
         self.study = study
         cohort = load_samples(kit.cohort, study)
@@ -31,7 +31,7 @@ class Patients:
             repeat: choose_test_patients(cohort, study, repeat, center, kit.splits)
             for repeat in range(1, study.repeats + 1)
         }
-        self._secret = secret
+        self._secret = _digest_key(kit)
         # The pixels wait in a nameless file, so that training holds only its own patients' in memory.
         images = cohort.samples.images
         try:
@@ -101,3 +101,11 @@ class Patients:
 
     def _keyed(self, value: object) -> str:
         return hmac.digest(self._secret, fingerprint(value).encode(), "sha256").hex()[:16]
+
+
+def _digest_key(kit: KitFolder) -> bytes:
+    """With it, nobody outside can test a guess at the data against a digest. It outlives the centre's key."""
+    path = kit.splits / "digest.key"
+    if not path.exists():
+        write_atomically(path, secrets.token_bytes(32), private=True)
+    return path.read_bytes()

@@ -13,6 +13,7 @@ def readiness(site: Site) -> Readiness:
     for source in pretrained_models(study):
         site.find_weights(source)
     is_test, missing = patients.is_test[1], patients.missing_variables
+    fewest = min(int(patients.trains_network(repeat).sum()) for repeat in patients.is_test)
     site.notify(f"Study {study.name}: {(~is_test).sum()} training and {is_test.sum()} test patients.")
     return Readiness(
         version=fedmed_version(),
@@ -21,7 +22,7 @@ def readiness(site: Site) -> Readiness:
         test=_count(site, is_test),
         missing_variables=tuple(place for place, name in enumerate(study.variables) if name in missing),
         minimum_group=site.policy.minimum_group,
-        releases_synthetic_images=site.policy.synthetic_images,
+        releases_synthetic_images=site.policy.synthetic_images and site.releasable(fewest) is not None,
         passes_model_on=site.policy.pass_model_on,
         training_digests=tuple(patients.training_digest(repeat) for repeat in patients.is_test),
         data_digest=patients.data_digest,

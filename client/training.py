@@ -32,7 +32,8 @@ def take_trainer(site: Site, key: RunKey) -> Trainer[Any]:
         trainer = find_method(key.method).new_trainer(
             run, site.center, samples, site.device, folder / "cache"
         )
-        if last_round:
+        keeps_state = type(trainer).state is not Trainer.state
+        if last_round and keeps_state:
             try:
                 _, state = read_checkpoint(CenterCheckpoint, folder / _checkpoint_name(last_round))
             except FedmedError as error:
@@ -62,9 +63,9 @@ def train(site: Site, request: Train, download: Arrays) -> tuple[Trained, Arrays
     )
     shown = site.releasable(len(trainer.samples)) is not None
     metrics = {name: value for name, value in update.metrics.items() if shown and math.isfinite(value)}
-    return Trained(samples=update.samples, metrics=metrics), with_precision(
-        update.arrays, settings.wire_precision
-    )
+    diverged = not math.isfinite(update.metrics["loss"])
+    reply = Trained(samples=update.samples, metrics=metrics, diverged=diverged)
+    return reply, with_precision(update.arrays, settings.wire_precision)
 
 
 def synthesize(site: Site, request: Synthesize) -> tuple[Released, Arrays]:

@@ -54,6 +54,7 @@ class Trained(Record):
     kind: Literal["weights"] = "weights"
     samples: Count
     metrics: dict[MetricName, float] = Field(max_length=64)
+    diverged: bool = False
 
 
 class Contribution(Group):

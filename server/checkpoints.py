@@ -11,13 +11,20 @@ from fedmed.protocol.results import RoundRecord
 from fedmed.protocol.stored import DamagedFile, read_checkpoint, read_record, write_checkpoint, write_record
 
 
+class Brought(Record):
+    """What a centre brings to a training."""
+
+    training_digest: Fingerprint
+    synthetic_images: bool
+
+
 class Origin(Record):
     """`data` lacks any centre that has not been checked yet, which may still join."""
 
     format: Literal[1] = 1
     fingerprint: Fingerprint
     settings: Fingerprint
-    data: dict[str, Fingerprint]
+    data: dict[str, Brought]
 
 
 class History(Record):
@@ -26,10 +33,10 @@ class History(Record):
 
 
 class Checkpoints:
-    def __init__(self, work: Path, method: str, settings: str, data: Mapping[str, str]) -> None:
+    def __init__(self, work: Path, method: str, settings: str, data: Mapping[str, Brought]) -> None:
         """Take up the training of these settings whose data agrees, or begin one."""
         stored = (read_record(Origin, path) for path in sorted(work.glob(f"{method}-*/origin.json")))
-        origin = next(
+        self.origin = next(
             (
                 o
                 for o in stored
@@ -37,9 +44,14 @@ class Checkpoints:
             ),
             Origin(fingerprint=fingerprint(settings, data), settings=settings, data={}),
         )
-        self.fingerprint = origin.fingerprint
-        self.folder = work / f"{method}-{origin.fingerprint}"
-        write_record(self.folder / "origin.json", origin.model_copy(update={"data": {**origin.data, **data}}))
+        self.fingerprint = self.origin.fingerprint
+        self.folder = work / f"{method}-{self.fingerprint}"
+        self.admit(data)
+
+    def admit(self, data: Mapping[str, Brought]) -> None:
+        """Record the centres that are new to this training. The others stay held to what they first brought."""
+        self.origin = self.origin.model_copy(update={"data": {**data, **self.origin.data}})
+        write_record(self.folder / "origin.json", self.origin)
 
     def save(self, rounds: tuple[RoundRecord, ...], state: Arrays) -> None:
         write_checkpoint(self.folder / f"round-{len(rounds):05}.safetensors", History(rounds=rounds), state)

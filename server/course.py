@@ -52,7 +52,8 @@ def run_study(session: Session, outputs: Path) -> StudyResults:
         notes=tuple(session.notes),
     )
     session.stage("Writing the report")
-    if shelf := set_aside_stale(outputs, OUTPUTS, fingerprint(study, [fit.key for fit in fits])):
+    made_of = [(fit.key, sorted(fit.centers)) for fit in fits]
+    if shelf := set_aside_stale(outputs, OUTPUTS, fingerprint(study, made_of)):
         session.journal.say("superseded", f"The earlier results are now in {shelf}.")
     write_record(outputs / RESULTS_FILE, finished)
     report = write_report(finished, outputs)

@@ -66,6 +66,8 @@ class Exchange:
         self.journal = journal
         self.monitor = monitor
         self._online: Mapping[str, Hashable] = {}
+        # Those that missed a deadline and have not been connected since.
+        self._gone: set[str] = set()
 
     def online(self) -> Mapping[str, Hashable]:
         """The connected centres, each with a value that changes when it connects anew."""
@@ -78,6 +80,7 @@ class Exchange:
                     self.journal.say("left", f"Centre {center} is no longer connected.", center=center)
             self.monitor.connected({center: center in online for center in self.public_keys})
             self._online = online
+        self._gone -= online.keys()
         return online
 
     def ask(
@@ -111,9 +114,10 @@ class Exchange:
                 if len(answers.failures) > patience.spare:
                     raise CentersFailed(answers.failures)
                 now = time.monotonic()
-                overdue = now - started >= patience.deadline_seconds
+                given_up = patience.waits_for_connected and pending.keys() <= self._gone
+                overdue = given_up or now - started >= patience.deadline_seconds
                 at_work = patience.waits_for_connected and any(center in online for center in pending)
-                if overdue and not at_work and len(pending) + len(answers.failures) <= patience.spare:
+                if overdue and not at_work and len(pending) + len(answers.absent) <= patience.spare:
                     break
                 if pending and now - reminded >= REMINDER_SECONDS:
                     reminded = now
@@ -122,6 +126,7 @@ class Exchange:
         finally:
             self.monitor.update(awaited=())
             self.federation.forget([question.sent_id for question in pending.values() if question.sent_id])
+        self._gone |= pending.keys()
         answers.absent |= dict.fromkeys(pending, "it did not answer before the deadline")
         answers.replies = {center: answers.replies[center] for center in order if center in answers.replies}
         return answers

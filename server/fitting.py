@@ -30,7 +30,11 @@ def fit_signatures(course: MethodCourse, aggregator: Aggregator[MethodSettings])
         return Fitted(key, course.run.repeat, frozenset(centers))
 
     session.stage(f"Fitting the signatures of {course.title}", key.method)
-    shared, shares = _shared_signature(course, aggregator) if shares_network else ({}, {})
+    absent: list[str] = []
+    shared, shares = _shared_signature(course, aggregator, absent) if shares_network else ({}, {})
+    if absent:
+        # A head that lacks a centre's part is another fit than the whole one.
+        key = key.model_copy(update={"fingerprint": fingerprint(key.fingerprint, absent, list(shares))})
 
     def arrays(center: str) -> Arrays:
         download = aggregator.shared_download() if center in study.external else aggregator.download(center)
@@ -64,15 +68,15 @@ def _fingerprint(course: MethodCourse) -> str:
 
 
 def _shared_signature(
-    course: MethodCourse, aggregator: Aggregator[MethodSettings]
+    course: MethodCourse, aggregator: Aggregator[MethodSettings], absent: list[str]
 ) -> tuple[Arrays, dict[str, float]]:
     """The pooled moments and the averaged head, with each centre's share of it. Empty if none gives one."""
     network, download = course.run.initial_network(), nest("download", aggregator.shared_download())
-    moments, patients = _contributions(course, Moments, download, moments_layout(network))
+    moments, patients = _contributions(course, Moments, download, moments_layout(network), absent)
     if not moments:
         return {}, {}
     pooled = nest("pooled", pool_moments(moments, list(patients.values())))
-    heads, patients = _contributions(course, Head, download | pooled, head_layout(network))
+    heads, patients = _contributions(course, Head, download | pooled, head_layout(network), absent)
     if not heads:
         return {}, {}
     shares = {center: count / sum(patients.values()) for center, count in patients.items()}
@@ -80,8 +84,10 @@ def _shared_signature(
 
 
 def _contributions(
-    course: MethodCourse, step: type[Moments | Head], arrays: Arrays, layout: Layout
+    course: MethodCourse, step: type[Moments | Head], arrays: Arrays, layout: Layout, absent: list[str]
 ) -> tuple[list[Arrays], dict[str, int]]:
+    """The centres that do not answer are added to `absent`."""
+
     def inspect(center: str, reply: Contribution, sent: Arrays) -> str | None:
         return array_problem(sent, layout if reply.patients else {})
 
@@ -89,5 +95,6 @@ def _contributions(
     centers = [center for center in session.training_centers if center in session.ready]
     requests = {center: step(study=session.study, run=course.run_key(center)) for center in centers}
     answers = session.exchange.ask(requests, session.patience(), arrays, inspect)
+    absent += sorted(answers.absent)
     patients = {center: reply.patients for center, reply in answers.replies.items() if reply.patients}
     return [answers.arrays(center) for center in patients], patients

@@ -10,12 +10,13 @@ from fedmed.models.pretrained import find_weights
 from fedmed.protocol.arrays import Arrays
 from fedmed.protocol.errors import FedmedError
 from fedmed.protocol.fingerprint import fingerprint
-from fedmed.protocol.replies import Readiness, Trained
+from fedmed.protocol.replies import Trained
 from fedmed.protocol.requests import RunKey
 from fedmed.protocol.results import RoundRecord, SyntheticSheet, Training
 from fedmed.protocol.status import spoken_duration
 from fedmed.protocol.wire import Parcel
-from fedmed.server.checkpoints import Checkpoints
+from fedmed.server.check import check_latecomers
+from fedmed.server.checkpoints import Brought, Checkpoints
 from fedmed.server.exchange import array_problem
 from fedmed.server.journal import aligned, matrix_lines
 from fedmed.server.session import Session
@@ -42,7 +43,7 @@ class MethodCourse:
             session.folder.work(study.name),
             method,
             fingerprint(method, repeat, study.method_settings[method], study.image, study.seed, centers),
-            {c: self._contribution(session.ready[c]) for c in centers if c in session.ready},
+            self._brought(),
         )
         self.rounds: tuple[RoundRecord, ...] = ()
         self.sheets: tuple[SyntheticSheet, ...] = ()
@@ -53,12 +54,12 @@ class MethodCourse:
             self.sheets, self._released = synthetic_images(session, path, self.run_key)
 
     def run_key(self, center: str) -> RunKey:
-        ready = self.session.ready.get(center)
+        brought = self.checkpoints.origin.data.get(center)
         return RunKey(
             method=self.run.method,
             repeat=self.run.repeat,
             fingerprint=self.checkpoints.fingerprint,
-            training_digest=ready.training_digests[self.run.repeat - 1] if ready else None,
+            training_digest=brought.training_digest if brought else None,
             accepted=tuple(record.round for record in self.rounds if center in record.metrics)[-2:],
         )
 
@@ -69,6 +70,9 @@ class MethodCourse:
             stage = f"Training {self.title}"
             self.session.monitor.update(stage=stage, method=self.run.method, round=round_number, rounds=total)
             self.rounds += (self._play(strategy, round_number),)
+            if self.rounds[-1].metrics.keys() - self.checkpoints.origin.data.keys():
+                check_latecomers(self.session)
+                self.checkpoints.admit(self._brought())
             self.checkpoints.save(self.rounds, strategy.aggregator.state())
             self._announce(self.rounds[-1], total - round_number + rounds_after)
         return strategy
@@ -92,9 +96,15 @@ class MethodCourse:
             synthetic=self.sheets,
         )
 
-    def _contribution(self, ready: Readiness) -> str:
-        releases = self.settings.sends_synthetic_images and ready.releases_synthetic_images
-        return fingerprint(ready.training_digests[self.run.repeat - 1], releases)
+    def _brought(self) -> dict[str, Brought]:
+        return {
+            center: Brought(
+                training_digest=ready.training_digests[self.run.repeat - 1],
+                synthetic_images=self.settings.sends_synthetic_images and ready.releases_synthetic_images,
+            )
+            for center in self.session.training_centers
+            if (ready := self.session.ready.get(center))
+        }
 
     def _resume(self) -> MethodStrategy:
         session, method = self.session, self.run.method
@@ -114,11 +124,18 @@ class MethodCourse:
             session.journal.say("resumed", text, method=method, after=len(self.rounds))
         else:
             session.stage(f"Training {self.title}", method)
+        if missed := sorted({center for record in self.rounds for center in record.absent}):
+            text = (
+                f"Some of those rounds lack {', '.join(missed)}. To train {self.title} from the start, "
+                f"stop the server and delete {self.checkpoints.folder}."
+            )
+            session.journal.say("incomplete", text, method=method, centers=missed)
         return MethodStrategy(aggregator, session.exchange.federation.node_ids, self.run_key)
 
     def _play(self, strategy: MethodStrategy, round_number: int) -> RoundRecord:
         def inspect(center: str, reply: Trained, arrays: Arrays) -> str | None:
-            return array_problem(arrays, strategy.aggregator.upload_layout(center, round_number))
+            problem = array_problem(arrays, strategy.aggregator.upload_layout(center, round_number))
+            return problem or ("its loss is NaN or infinity" if reply.diverged else None)
 
         started, exchange = time.monotonic(), self.session.exchange
         asked = list(

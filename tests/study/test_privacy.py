@@ -16,9 +16,7 @@ from fedmed.strategies.registry import METHODS
 from fedmed.strategies.study_file import read_study
 from fedmed.strategies.trainer import Trainer
 
-pytestmark = pytest.mark.usefixtures("thin_network")
-
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = pytest.mark.usefixtures("no_report", "thin_network")
 
 
 def leaks(consortium, sent):
