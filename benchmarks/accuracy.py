@@ -30,6 +30,7 @@ def plan() -> list[Trial]:
     return [
         *(Trial(m, m, signatures={"": {}}) for m in sorted(METHODS, key=lambda m: m not in repeated)),
         *(Trial(m, m, inverted=bad) for bad in (("A",), ("A", "B")) for m in ("rflm", "fedavg")),
+        Trial("fedavg, labels shuffled", "fedavg", shuffled=True, signatures={"": {}}),
         Trial("all data pooled", "local", pooled=True),
         *(Trial(m, m, seed=seed, signatures={"": {}}) for seed in FURTHER_SEEDS for m in repeated),
         *(Trial(name, method, settings) for name, (method, settings) in ABLATIONS.items()),

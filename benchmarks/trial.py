@@ -45,6 +45,7 @@ class Trial:
     fold: int | None = None
     pooled: bool = False
     inverted: tuple[str, ...] = ()  # centres whose training labels are turned over
+    shuffled: bool = False  # labels that have nothing to do with the patients, as a check for leaks
     further_views: tuple[int, ...] = ()  # other values of `test_views` to score the network with
     calibration_share: float | None = None
     # By name, the `[signature]` settings to fit on top of the one training.
@@ -88,6 +89,8 @@ def load_centers(trial: Trial, study: Study, work: Path) -> Iterator[tuple[str, 
         with tempfile.TemporaryDirectory() as store:
             is_scored = choose_test_patients(cohort, study, 1, folder.name, Path(store))
         samples = cohort.samples
+        if trial.shuffled:
+            samples = replace(samples, labels=np.random.default_rng(trial.seed).permutation(samples.labels))
         if trial.fold is not None:
             samples = samples.subset(~is_scored)
             folds = StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(samples.labels, samples.labels)

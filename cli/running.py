@@ -1,6 +1,7 @@
 """What the three commands have in common: how they start, end, speak and take overrides."""
 
 import _thread
+import logging
 import os
 import signal
 import sys
@@ -36,6 +37,11 @@ def run(app: typer.Typer) -> None:
     # A service manager's stop ends the work as Ctrl-C does.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(logging.Formatter("%(asctime)s  %(message)s", "%H:%M:%S"))
+    logger = logging.getLogger("fedmed")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
     try:
         app()
     except FedmedError as error:
