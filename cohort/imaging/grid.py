@@ -98,6 +98,14 @@ class Grid:
         extents = product((-0.5, 0.5), (-0.5, self.rows - 0.5), (-0.5, self.columns - 0.5))
         return (self.origins[:, None] + np.array(list(extents)) @ self.steps).reshape(-1, 3)
 
+    def coincides_with(self, other: "Grid") -> bool:
+        """Whether both have the same corner voxels, in whichever order they store their axes."""
+        indices, inside = self.locate(other.points(np.array(other._corner_voxels())))
+        return bool(inside.all()) and set(map(tuple, indices.tolist())) == set(self._corner_voxels())
+
+    def _corner_voxels(self) -> list[tuple[int, ...]]:
+        return list(product(*((0, size - 1) for size in self.shape)))
+
     def cropped(self, window: Window) -> "Grid":
         slices, rows, columns = window
         origins = self.origins[slices] + rows.start * self.row_step + columns.start * self.column_step

@@ -20,7 +20,7 @@ EXPORT_TOGETHER = "Export the mask as RTSTRUCT or DICOM SEG, or save image and m
 class LabelMap:
     mask: VoxelMask
     whole_grid: Grid
-    has_position: bool
+    has_origin: bool
     series_uids: frozenset[str] = frozenset()
     frame_of_reference: str = ""
 
@@ -34,12 +34,13 @@ class LabelMap:
         same_size = own.shape == image.shape
         drift = np.linalg.norm(own.origins - image.origins, axis=1) if same_size else np.zeros(1)
         astray = drift > image.thickness / 2
-        same_steps = np.allclose(own.steps[1:], image.steps[1:], atol=SAME_DIRECTION)
-        if not self.has_position and same_size and (astray.any() or not same_steps):
+        # An origin of 0 and a spacing of 1 are what a program writes when it is given none.
+        lost = not self.has_origin or (_has_unit_spacing(own) and not _has_unit_spacing(image))
+        if lost and sorted(own.shape) == sorted(image.shape) and not image.coincides_with(own):
             raise refusal(
                 path,
-                "the mask has the image's size but was saved without its position and spacing. "
-                "Save it again with the image's geometry.",
+                "the mask has the image's size but was saved without its position or spacing. "
+                "Save it again with the image's origin, spacing and direction.",
             )
         parallel = np.allclose(own.normal, image.normal, atol=SAME_DIRECTION)
         if parallel and image.tilt_degrees - own.tilt_degrees > TILT_DEGREES:
@@ -55,6 +56,10 @@ class LabelMap:
                 "the scan has missing or unevenly spaced slices, which the mask's grid treats as even, "
                 f"so its place is uncertain. {EXPORT_TOGETHER}",
             )
+
+
+def _has_unit_spacing(grid: Grid) -> bool:
+    return bool(np.allclose(np.linalg.norm(grid.steps, axis=1), 1))
 
 
 def read_label_map(path: Path, wanted: str | None) -> LabelMap:
@@ -77,7 +82,7 @@ def read_label_map(path: Path, wanted: str | None) -> LabelMap:
     chosen = labels == (choose_label(path, [labels], wanted) if value is None else value)
     if not chosen.any():
         raise empty_mask(path)
-    return LabelMap(VoxelMask(path, volume.grid.cropped(window), chosen), volume.grid, volume.has_position)
+    return LabelMap(VoxelMask(path, volume.grid.cropped(window), chosen), volume.grid, volume.has_origin)
 
 
 def choose_label(path: Path, maps: list[Array], wanted: str | None) -> int:

@@ -1,5 +1,6 @@
 """From one row's image and mask or box to its region of interest."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from fedmed.cohort.imaging.dicom_series import open_dicom
 from fedmed.cohort.imaging.files import files_under, is_dicom, refusal, volume_reader
 from fedmed.cohort.imaging.grid import Region, Scan
 from fedmed.cohort.imaging.regions import Box, box_region, read_structure, structure_region, whole_region
+from fedmed.cohort.imaging.scatter import scatter_notices
 from fedmed.cohort.imaging.volume_file import open_volume
 from fedmed.cohort.samples import RoiKind
 from fedmed.protocol.arrays import Array
@@ -41,6 +43,7 @@ class Roi:
     kind: RoiKind
     windowed: bool  # from PNG or JPEG
     scanner: str  # maker and model; "" where unknown
+    series: str  # a hash of the DICOM series UID, which itself leads back to the patient; "" without one
     roi_voxels: int
     roi_mean: float
     notices: tuple[str, ...]
@@ -126,6 +129,7 @@ def _unmasked(source: RoiSource, scan: Scan) -> Roi:
 
 def _cut(scan: Scan, region: Region, kind: RoiKind) -> Roi:
     part = crop(scan, region, BORDER_PIXELS, BORDER_SLICES)
+    scattered = scatter_notices(part.mask) if kind == "mask" else ()
     return Roi(
         voxels=part.voxels,
         mask=part.mask,
@@ -133,7 +137,8 @@ def _cut(scan: Scan, region: Region, kind: RoiKind) -> Roi:
         kind=kind,
         windowed=scan.windowed,
         scanner=scan.scanner,
+        series=scan.series_uid and hashlib.sha256(scan.series_uid.encode()).hexdigest()[:32],
         roi_voxels=int(np.count_nonzero(part.mask)),
         roi_mean=float(part.voxels[part.mask].mean(dtype=np.float64)),
-        notices=(*scan.notices, *region.notices, *part.notices),
+        notices=(*scan.notices, *region.notices, *part.notices, *scattered),
     )

@@ -40,7 +40,7 @@ class VolumeFile:
         self.order = 1 if rise > 0 else -1
         origins = origin + np.arange(slices)[:: self.order, None] * steps[2]
         self.grid = Grid(origins, steps[1], steps[0], rows, columns, abs(rise))
-        self.has_position = bool(origin.any() or (np.abs(steps) != np.eye(3)).any())
+        self.has_origin = bool(origin.any())
 
     def fields(self) -> dict[str, str]:
         return {key: self.reader.GetMetaData(key) for key in self.reader.GetMetaDataKeys()}

@@ -104,6 +104,27 @@ def test_a_mask_saved_without_its_geometry_is_refused(tmp_path, path):
     assert "saved without its position" in refused(image, path)
 
 
+@pytest.mark.parametrize("lost", [{"origin": (0, 0, 0)}, {"spacing": (1, 1, 1)}])
+def test_a_mask_saved_with_half_its_geometry_is_refused(tmp_path, path, lost):
+    near = {"origin": (-2, -3, -4)}
+    image = write_volume(tmp_path / "ct.nii", ct_values(), **near)
+    assert "saved without its position" in refused(image, write_volume(path, lesion(), **near | lost))
+
+
+@pytest.mark.parametrize("order", ["LPS", "RAI", "SRP"])
+def test_a_true_origin_of_zero_is_accepted(tmp_path, path, order):
+    image = write_volume(tmp_path / "ct.nii", ct_values(), origin=(0, 0, 0), orientation=order)
+    assert_is_lesion(read(image, write_volume(path, lesion(), origin=(0, 0, 0))))
+
+
+@pytest.mark.parametrize(("stray", "expected"), [((3, 19, 0), True), ((3, 12, 17), False)])
+def test_a_voxel_far_from_the_lesion_is_kept_and_noticed(image, path, stray, expected):
+    drawn = lesion()
+    drawn[stray] = 1
+    roi = read(image, write_volume(path, drawn))
+    assert (roi.roi_voxels, noticed(roi, "Erase stray voxels")) == (100, expected)
+
+
 def test_a_mask_partly_outside_is_noticed(image, path):
     roi = read(image, write_volume(path, np.ones((4, 2, 2), np.uint8), origin=(-30, -20, 98)))
     assert roi.roi_voxels == 12 and noticed(roi, "About 25% of the mask lies outside")
