@@ -1,7 +1,7 @@
 """Preparing a cohort, with a bar on a terminal and plain lines in a log."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,23 +9,53 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from fedmed.cli.running import say
-from fedmed.cohort.prepare import prepare_cohort
+from fedmed.cohort.prepare import Survey, prepare_cohort, series_across_centers
+from fedmed.cohort.problems import Problem, describe
 from fedmed.protocol.study import Study
 
 LINE_SECONDS = 10
 
 
 def prepare(
-    table: Path, out: Path, study: Study | None, *, center: str | None = None, skip_bad_rows: bool = False
+    table: Path,
+    out: Path,
+    study: Study | None,
+    *,
+    center: str | None = None,
+    skip_bad_rows: bool = False,
+    known_problems: Sequence[Problem] = (),
 ) -> None:
     label = f"Centre {center}" if center else "Cohort"
     with _progress(label) as progress:
         done = prepare_cohort(
-            table, out, study, center=center, skip_bad_rows=skip_bad_rows, progress=progress
+            table,
+            out,
+            study,
+            center=center,
+            skip_bad_rows=skip_bad_rows,
+            known_problems=known_problems,
+            progress=progress,
         )
     for line in (*done.notices, *(f"Skipped: {problem}" for problem in done.skipped)):
         say(line)
     say(f"{label}: {done.patients} patients are ready in {out} ({done.reused} unchanged).")
+
+
+def prepare_centers(
+    table: Path, cohorts: Mapping[str, Path], study: Study, survey: Survey, *, skip_bad_rows: bool
+) -> None:
+    """Every centre's cohort from one table. `cohorts` gives their folders."""
+
+    def prepare_each(known: Sequence[Problem]) -> None:
+        for center, cohort in cohorts.items():
+            prepare(table, cohort, study, center=center, skip_bad_rows=skip_bad_rows, known_problems=known)
+
+    for line in describe(survey.unplaced):
+        say(f"Skipped, and counted at no centre: {line}")
+    prepare_each(survey.problems)
+    if copies := series_across_centers(table, cohorts.values(), skip_bad_rows=skip_bad_rows):
+        say("Some DICOM series stand under two centres. Preparing again without their patients.")
+        prepare_each([*survey.problems, *copies])
 
 
 @contextmanager

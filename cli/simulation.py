@@ -9,9 +9,9 @@ from filelock import FileLock, Timeout
 
 from fedmed.cli.kits import furnish
 from fedmed.cli.launcher import launch
-from fedmed.cli.preparing import prepare
+from fedmed.cli.preparing import prepare_centers
 from fedmed.cli.running import load_study, say
-from fedmed.cohort.prepare import table_centers
+from fedmed.cohort.prepare import survey_centers
 from fedmed.models.pretrained import find_weights
 from fedmed.protocol.errors import FedmedError
 from fedmed.protocol.files import write_atomically
@@ -38,7 +38,8 @@ def simulate(
     skip_bad_rows: bool = False,
 ) -> None:
     study = load_study(study_file, **overrides)
-    centers = table_centers(table, study)
+    survey = survey_centers(table, study, skip_bad_rows=skip_bad_rows)
+    centers = survey.centers
     check_roles(study, centers)
     _fetch_weights(study)
     server = ServerFolder(out / "server")
@@ -53,9 +54,8 @@ def simulate(
             f"A simulation is already running in {out}. Stop it, or choose another --out."
         ) from error
     with lock:
-        for center in centers:
-            cohort = KitFolder(out / "centers" / center).cohort
-            prepare(table, cohort, study, center=center, skip_bad_rows=skip_bad_rows)
+        cohorts = {center: KitFolder(out / "centers" / center).cohort for center in centers}
+        prepare_centers(table, cohorts, study, survey, skip_bad_rows=skip_bad_rows)
         _provision(out, centers, address or free_loopback_address())
         write_atomically(server.study_file, study_file.read_bytes())
         for center in centers:

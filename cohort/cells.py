@@ -44,8 +44,11 @@ def decimal_mark(text: str) -> str | None:
     return marks[-1] if plain else None
 
 
-def parse_number(text: str, decimal_comma: bool = False) -> float:
-    """Raises ValueError with the end of a sentence that says why the text is no number."""
+def parse_number(text: str, decimal_comma: bool | None = False) -> float:
+    """Raises ValueError with the end of a sentence that says why the text is no number.
+
+    `decimal_comma` is None where the decimal mark is unknown.
+    """
     digits = _digits(text)
     if _EITHER_WAY.fullmatch(digits):
         if ("," in digits) != decimal_comma:

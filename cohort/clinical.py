@@ -86,13 +86,13 @@ class _Column:
             return math.nan
         try:
             bare = fold(text).removesuffix(fold(self.about.unit or ""))
-            number = parse_number(bare, column_key(self.name) in self.values.decimal_commas)
+            number = parse_number(bare, self.values.decimal_comma(column_key(self.name)))
         except ValueError as error:
-            hint = (
-                ""
-                if stated or looks_numeric(text)
-                else ". If it is a category, the study must list its levels"
-            )
+            hint = ""
+            if text.endswith("%") and not self.about.unit:
+                hint = ". If it is a percentage, the study must give % as its unit"
+            elif not (stated or looks_numeric(text)):
+                hint = ". If it is a category, the study must list its levels"
             self._fault(entry, text, f"{error}{hint}")
             return math.nan
         if self.about.range and not self.about.range[0] <= number <= self.about.range[1]:

@@ -37,6 +37,11 @@ def _about_table(index: CohortIndex) -> Iterator[str]:
     entries = index.values.entries
     if len(centers := {fold(text) for entry in entries if (text := entry.get("center"))}) > 1:
         yield f"The table names {len(centers)} centres, and all their patients are in this one cohort."
+    if 0 < len(undecided := sorted(e.rows[0] for e in entries if not e.get("split"))) < len(entries):
+        yield (
+            f"{name_rows(undecided)}: split is empty, though other patients have one. "
+            "Their side is drawn by lot, unless you fill it in."
+        )
     labels = {meaning(text): text for entry in entries if (text := entry.get("label"))}
     if len(labels) > 2:
         yield f"label has {len(labels)} different values, and a study has two classes."

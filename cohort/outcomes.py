@@ -47,7 +47,7 @@ def read_outcomes(values: Values, outcome: OutcomeSettings | None, table: object
     for i, entry in enumerate(values.entries):
         faults: list[str] = []
         read.given_split[i] = _side(entry, faults)
-        time, event = _time(entry, "time" in values.decimal_commas, faults), _event(entry, faults)
+        time, event = _time(entry, values.decimal_comma("time"), faults), _event(entry, faults)
         if time is not None and event is not None:
             read.time[i], read.event[i] = time, event
         if outcome:
@@ -79,7 +79,7 @@ def _side(entry: Entry, faults: list[str]) -> str:
     return _SIDES.get(fold(text), "")
 
 
-def _time(entry: Entry, decimal_comma: bool, faults: list[str]) -> float | None:
+def _time(entry: Entry, decimal_comma: bool | None, faults: list[str]) -> float | None:
     if (text := entry.get("time")) is None:
         return None
     try:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 import unicodedata
 import warnings
 import zipfile
@@ -17,7 +16,8 @@ from xml.etree.ElementTree import ParseError
 
 import openpyxl
 
-from fedmed.cohort.cells import column_key, decimal_mark, is_ambiguous
+from fedmed.cohort.cells import column_key, decimal_mark
+from fedmed.cohort.xlsx_cells import as_shown, fill_merged
 from fedmed.protocol.errors import ErrorCode, FedmedError
 
 MAX_MEGABYTES = 50
@@ -36,17 +36,23 @@ Line = tuple[int, list[str]]  # a row's number as a spreadsheet shows it, and it
 class Sheet:
     columns: list[str]  # as `column_key` spells them; "" for a column without a heading
     rows: list[Line]
+    comma_separated: bool = False
 
-    def decimal_commas(self) -> tuple[str, ...]:
-        """The columns with a decimal comma. One that shows no decimal mark follows most of the table."""
+    def decimal_commas(self) -> dict[str, bool]:
+        """By column, whether a comma is its decimal mark. One that shows none follows most of the table.
+
+        A column is left out where nothing tells.
+        """
         marks = Counter(
             (column, mark)
             for _, cells in self.rows
             for column, cell in zip(self.columns, cells, strict=False)
             if (mark := decimal_mark(cell))
         )
-        usual = sum(count if mark == "," else -count for (_, mark), count in marks.items()) > 0
-        return tuple(name for name in self.columns if marks[name, ","] or (usual and not marks[name, "."]))
+        lead = sum(count if mark == "," else -count for (_, mark), count in marks.items())
+        # Where the comma is the decimal mark, spreadsheets separate cells by something else.
+        usual = dict.fromkeys(self.columns, lead > 0) if lead or self.comma_separated else {}
+        return usual | {name: bool(marks[name, ","]) for name, _ in marks}
 
 
 def read_sheet(path: Path) -> Sheet:
@@ -85,7 +91,7 @@ def _read_csv(path: Path) -> Sheet | None:
     # A separator may end every row. If it ends only some, their cells have slipped to the right.
     shortest = min((len(cells) for _, cells in sheet.rows), default=0)
     rows = [(number, _trimmed(cells) if len(cells) == shortest else cells) for number, cells in sheet.rows]
-    return Sheet(sheet.columns, rows)
+    return Sheet(sheet.columns, rows, comma_separated=separator == ",")
 
 
 def _has_header(text: str, separator: str) -> bool:
@@ -125,8 +131,7 @@ def _read_xlsx(path: Path) -> Sheet | None:
             sheets = {
                 page.title: sheet
                 for page in values.worksheets
-                if page.sheet_state == "visible"
-                and (sheet := _under_header(path, _xlsx_lines(path, page, formulas[page.title])))
+                if page.sheet_state == "visible" and (sheet := _xlsx_sheet(path, page, formulas[page.title]))
             }
     except (zipfile.BadZipFile, KeyError, ValueError, ParseError) as error:
         raise _refusal(path, "is damaged, has a password, or is no xlsx workbook. Save it again.") from error
@@ -148,18 +153,14 @@ def _xlsx_lines(path: Path, values: Any, formulas: Any) -> Iterator[Line]:
                     f"has a formula with no stored result in cell {source.coordinate}. "
                     "Open the file in a spreadsheet program and save it.",
                 )
-        yield number, _trimmed([_as_shown(cell).strip() for cell in cells])
+        yield number, _trimmed([as_shown(cell).strip() for cell in cells])
 
 
-def _as_shown(cell: Any) -> str:
-    value = cell.value
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if type(value) is int and re.fullmatch("0+", cell.number_format or ""):
-        return str(value).zfill(len(cell.number_format))
-    if isinstance(value, float) and is_ambiguous(str(value)):
-        return f"{value}0"  # a true number, whose point cannot stand for thousands
-    return "" if value is None else str(value)
+def _xlsx_sheet(path: Path, values: Any, formulas: Any) -> Sheet | None:
+    sheet = _under_header(path, _xlsx_lines(path, values, formulas))
+    if sheet:
+        fill_merged(values, sheet.columns, sheet.rows)
+    return sheet
 
 
 def _under_header(path: Path, lines: Iterable[Line]) -> Sheet | None:

@@ -41,6 +41,7 @@ class RoiSummary(Record):
     roi_voxels: int
     roi_mean: float
     digest: str  # of the voxels, to tell a scan that was exported twice
+    series: str = ""  # as in `Roi`, to tell the same under another ROI
     notices: tuple[str, ...]
 
 
@@ -55,6 +56,7 @@ class CohortIndex(Record):
     table: str  # the table's file name, for messages that point at its rows
     values: Values
     rois: dict[str, tuple[StoredRoi, ...]]  # by patient
+    skipped: int = 0  # patients left out for a faulty row
 
 
 def summarise(rois: list[Roi]) -> RoiSummary:
@@ -72,6 +74,7 @@ def summarise(rois: list[Roi]) -> RoiSummary:
         roi_voxels=voxels,
         roi_mean=sum(roi.roi_mean * roi.roi_voxels for roi in rois) / voxels,
         digest=digest.hexdigest()[:32],
+        series=first.series,
         notices=tuple(dict.fromkeys(notice for roi in rois for notice in roi.notices)),
     )
 

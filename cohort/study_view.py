@@ -20,6 +20,8 @@ from fedmed.protocol.arrays import Array
 from fedmed.protocol.errors import ErrorCode, FedmedError
 from fedmed.protocol.study import ClinicalSettings, ImageSettings, Study
 
+SKIPPED = "faulty row or unusable image"
+
 
 @dataclass(frozen=True)
 class StudyCohort:
@@ -64,7 +66,8 @@ def load_samples(cohort: Path, study: Study) -> StudyCohort:
         time=outcomes.time[included],
         event=outcomes.event[included],
     )
-    excluded = dict(sorted(Counter(outcomes.excluded.values()).items()))
+    reasons = Counter(outcomes.excluded.values()) + Counter({SKIPPED: index.skipped})
+    excluded = dict(sorted(reasons.items()))
     return StudyCohort(samples, outcomes.given_split[included], excluded, variables.absent)
 
 
@@ -72,9 +75,12 @@ def read_new_patients(
     table: Path, image: ImageSettings, clinical: ClinicalSettings
 ) -> tuple[Samples, dict[str, list[str]]]:
     """Unlabelled samples straight from a table, and each patient's warnings. Writes nothing."""
-    read = read_table(table)
+    read = read_table(table, for_scoring=True)
     problems = list(read.problems)
     warnings: dict[str, list[str]] = defaultdict(list)
+    for patient_id, text in read.notices:
+        for name in [patient_id] if patient_id else read.sources:
+            warnings[name].append(text)
     summaries, slices = [], []
     for name, sources in read.sources.items():
         rois = []

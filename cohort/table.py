@@ -10,7 +10,7 @@ from fedmed.cohort.cells import fold, is_missing, meaning
 from fedmed.cohort.imaging.roi import RoiSource
 from fedmed.cohort.paths import PathFinder, originals
 from fedmed.cohort.problems import Problem, name_rows
-from fedmed.cohort.sheet import Line, read_sheet
+from fedmed.cohort.sheet import Line, Sheet, read_sheet
 from fedmed.cohort.values import BOX_COLUMNS, PATIENT_COLUMNS, SOURCE_COLUMNS, Entry, Values
 from fedmed.protocol.errors import ErrorCode, FedmedError
 
@@ -24,36 +24,40 @@ class Table:
     values: Values
     sources: dict[str, dict[RoiSource, int]]  # by patient, each ROI and the row that names it
     problems: list[Problem]
-    notices: list[str]
+    notices: list[tuple[str, str]]  # the patient, or "" for all of them, and the text
 
 
-def read_table(path: Path, center: str | None = None) -> Table:
-    """The patients in order of id. With `center`, only that centre's."""
+def read_table(path: Path, center: str | None = None, *, for_scoring: bool = False) -> Table:
+    """The patients in order of id. With `center`, only that centre's.
+
+    `for_scoring` passes over the columns that only a study reads.
+    """
     sheet = read_sheet(path)
     _check_header(path, sheet.columns, ["image", *(["center"] if center else [])])
-    reader = _Reader(PathFinder(path.parent), notices=list(_near_misses(sheet.columns)))
+    expected = ("mask", "series", *(() if for_scoring else ("label", "split", "event")))
+    reader = _Reader(PathFinder(path.parent), [("", text) for text in _near_misses(sheet.columns, expected)])
     by_patient: dict[str, list[Row]] = defaultdict(list)
-    for line in sheet.rows:
+    for line in _lines_of(center, sheet) if center else sheet.rows:
         cells = dict(zip(sheet.columns, line[1], strict=False))
-        if center and fold(cells.get("center", "")) not in ("", fold(center)):
-            continue
         if reader.fits_header(line, sheet.columns, cells.get("patient_id", "")):
             by_patient[cells["patient_id"]].append((line[0], cells))
 
     columns = tuple(name for name in sheet.columns if name not in ("", "patient_id", *SOURCE_COLUMNS))
-    entries = tuple(reader.entry(name, rows, columns) for name, rows in sorted(by_patient.items()))
+    entries = tuple(_entry(name, rows, columns) for name, rows in sorted(by_patient.items()))
     sources = {name: reader.sources(name, rows) for name, rows in sorted(by_patient.items())}
     problems = [*reader.problems, *_respelled_ids(entries), *_shared_images(sources)]
-    if center:
-        problems += without_center(entries)
-    values = Values(columns=columns, decimal_commas=sheet.decimal_commas(), entries=entries)
+    if not for_scoring:
+        problems += [
+            e.conflict(name) for e in entries for name in PATIENT_COLUMNS if len(e.typed.get(name, ())) > 1
+        ]
+    commas = sheet.decimal_commas()
+    values = Values(
+        columns=columns,
+        decimal_commas=tuple(name for name in columns if commas.get(name)),
+        unknown_marks=tuple(name for name in columns if name not in commas),
+        entries=entries,
+    )
     return Table(values, sources, problems, reader.notices)
-
-
-def without_center(entries: Iterable[Entry]) -> list[Problem]:
-    return [
-        entry.problem("center is empty; name the centre.") for entry in entries if not entry.get("center")
-    ]
 
 
 def shared_between_patients(uses: Iterable[tuple[Hashable, str, int]], what: str) -> Iterator[Problem]:
@@ -75,7 +79,7 @@ def shared_between_patients(uses: Iterable[tuple[Hashable, str, int]], what: str
 @dataclass
 class _Reader:
     paths: PathFinder
-    notices: list[str]
+    notices: list[tuple[str, str]]
     problems: list[Problem] = field(default_factory=list)
 
     def fits_header(self, line: Line, columns: list[str], patient_id: str) -> bool:
@@ -89,24 +93,14 @@ class _Reader:
         self.problems.append(Problem((number,), patient_id, text))
         return False
 
-    def entry(self, patient_id: str, rows: list[Row], columns: tuple[str, ...]) -> Entry:
-        typed = {}
-        for column in columns:
-            texts = [cells[column] for _, cells in rows if cells.get(column)]
-            known = [text for text in texts if not is_missing(text)] or texts[:1]
-            if known:
-                typed[column] = tuple({meaning(text): text for text in known}.values())
-        entry = Entry(id=patient_id, rows=tuple(number for number, _ in rows), typed=typed)
-        self.problems += [entry.conflict(name) for name in PATIENT_COLUMNS if len(typed.get(name, ())) > 1]
-        return entry
-
     def sources(self, patient_id: str, rows: list[Row]) -> dict[RoiSource, int]:
         sources: dict[RoiSource, int] = {}
         for number, cells in rows:
             source, faults = self._source({name: cells.get(name, "") for name in SOURCE_COLUMNS})
             self.problems += [Problem((number,), patient_id, fault) for fault in faults]
             if source in sources:
-                self.notices.append(f"{name_rows([sources[source], number])}: the same ROI, counted once.")
+                text = f"{name_rows([sources[source], number])}: the same ROI, counted once."
+                self.notices.append((patient_id, text))
             elif source:
                 sources[source] = number
         return sources
@@ -128,6 +122,29 @@ class _Reader:
         if faults:
             return None, faults
         return RoiSource(found["image"], found.get("mask"), given.get("roi"), given.get("series"), box), []
+
+
+def _lines_of(center: str, sheet: Sheet) -> list[Line]:
+    """All rows of the patients whose first named centre this is, since it may stand on only one of them."""
+    owners, centers = [], dict[str | int, str]()
+    for number, line in sheet.rows:
+        cells = dict(zip(sheet.columns, line, strict=False))
+        owners.append(owner := cells.get("patient_id") or number)
+        if not is_missing(name := cells.get("center", "")):
+            centers.setdefault(owner, fold(name))
+    return [
+        line for line, owner in zip(sheet.rows, owners, strict=True) if centers.get(owner) == fold(center)
+    ]
+
+
+def _entry(patient_id: str, rows: list[Row], columns: tuple[str, ...]) -> Entry:
+    typed = {}
+    for column in columns:
+        texts = [cells[column] for _, cells in rows if cells.get(column)]
+        known = [text for text in texts if not is_missing(text)] or texts[:1]
+        if known:
+            typed[column] = tuple({meaning(text): text for text in known}.values())
+    return Entry(id=patient_id, rows=tuple(number for number, _ in rows), typed=typed)
 
 
 def _box(given: dict[str, str]) -> tuple[int, int, int, int, int | None, int | None] | None:
@@ -158,9 +175,9 @@ def _check_header(path: Path, columns: list[str], required: list[str]) -> None:
         raise FedmedError(f"{path} has no {name} column. Add it, or rename one of {named}.", ErrorCode.COHORT)
 
 
-def _near_misses(columns: list[str]) -> Iterator[str]:
+def _near_misses(columns: list[str], expected: tuple[str, ...]) -> Iterator[str]:
     others = [name for name in columns if name not in _OWN_COLUMNS]
-    for name in (name for name in ("mask", "series", "label", "split", "event") if name not in columns):
+    for name in (name for name in expected if name not in columns):
         starting = [other for other in others if other.startswith(f"{name}_")]
         for near in starting[:1] or difflib.get_close_matches(name, others, n=1, cutoff=0.8):
             yield f"The column {near!r} is not read as {name}. Rename it if it should be."

@@ -38,7 +38,11 @@ class Entry(Record):
 class Values(Record):
     columns: tuple[str, ...]
     decimal_commas: tuple[str, ...]  # the columns in which 1,234 is a little over one
+    unknown_marks: tuple[str, ...] = ()  # those in which neither 1,234 nor 1.234 can be read
     entries: tuple[Entry, ...]
+
+    def decimal_comma(self, column: str) -> bool | None:
+        return None if column in self.unknown_marks else column in self.decimal_commas
 
     def without(self, patient_ids: Container[str]) -> "Values":
         kept = tuple(entry for entry in self.entries if entry.id not in patient_ids)

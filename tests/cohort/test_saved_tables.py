@@ -124,3 +124,53 @@ def test_limits(tmp_path):
         file.truncate((sheet.MAX_MEGABYTES << 20) + 1)
     with pytest.raises(FedmedError, match="limit of 50 MB"):
         read(table)
+
+
+def follow_up(folder, separator, other):
+    text = f"patient_id,image,label,time,event\na,images/a.nii,0,1.095,1\nb,images/b.nii,1,{other},0"
+    (folder / "t.csv").write_text(text.replace(",", separator))
+    prepare_cohort(folder / "t.csv", folder / "cohort")
+    return load_samples(folder / "cohort", make_study()).samples.time.tolist()
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+def test_a_point_before_three_digits_needs_a_sign_that_it_is_decimal(folder, separator):
+    with pytest.raises(FedmedError, match=r"row 2.*'1\.095' can be read two ways"):
+        follow_up(folder, separator, "365")
+    assert follow_up(folder, separator, "2.5") == follow_up(folder, ",", "2.5") == [1.095, 2.5]
+    assert follow_up(folder, ",", "365") == [1.095, 365]
+
+
+@pytest.mark.parametrize(
+    ("value", "pattern", "expected"),
+    [(0.07, "0%", 7), (1, "0.0%", 100), (0.01125, "0%", 1.125), (25, '0"%"', 25), (25, r"0\%", 25)],
+)
+def test_a_percentage_is_read_as_shown(folder, value, pattern, expected):
+    book, page = workbook()
+    page["E3"], page["E4"], page["E5"] = "ki67", value, "25%"
+    page["E4"].number_format = pattern
+    book.save(folder / "t.xlsx")
+    prepare_cohort(folder / "t.xlsx", folder / "cohort")
+    clinical = {"variables": ["ki67"], "details": {"ki67": {"unit": "%"}}}
+    samples = load_samples(folder / "cohort", make_study(outcome=STUDY.outcome, clinical=clinical)).samples
+    assert samples.clinical["ki67"].tolist() == [expected, 25]
+    with pytest.raises(FedmedError, match="must give % as its unit"):
+        load_samples(folder / "cohort", make_study(outcome=STUDY.outcome, clinical={"variables": ["ki67"]}))
+
+
+def test_merged_cells_give_their_value_to_every_row(tmp_path):
+    book = openpyxl.Workbook()
+    page = book.active
+    page.append(["Lung study"])
+    page.append(["patient_id", "image", "label", "split"])
+    page.append([])
+    for i, (name, label) in enumerate(zip("abcdd", [0, 1, 0, 1, 1], strict=True)):
+        page.append([name, write_scan(tmp_path, f"s{i}")["image"], label, "test" if i > 1 else "train"])
+    for merged in ("A1:D1", "D2:E3", "D4:E5", "D6:D1000", "A7:A8"):
+        page.merged_cells.add(merged)
+    page["D5"] = page["D7"] = page["D8"] = page["A8"] = None
+    book.save(tmp_path / "t.xlsx")
+    prepare_cohort(tmp_path / "t.xlsx", tmp_path / "cohort")
+    cohort = load_samples(tmp_path / "cohort", make_study())
+    assert cohort.given_split.tolist() == ["train", "train", "test", "test"]
+    assert cohort.samples.patient_of_slice.tolist().count(3) == 2 * 5

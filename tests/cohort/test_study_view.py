@@ -45,7 +45,17 @@ def test_the_largest_slices_are_kept_across_a_patients_lesions(tmp_path):
 
 def test_of_a_boxs_equal_slices_the_middle_ones_are_kept(tmp_path):
     write_volume(tmp_path / "a.nii", np.arange(9, dtype=np.int16)[:, None, None].repeat(9, 1).repeat(9, 2))
-    row = {"patient_id": "a", "label": 1, "image": "a.nii", "x0": 2, "x1": 6, "y0": 2, "y1": 6, "z0": 1, "z1": 7}
+    row = {
+        "patient_id": "a",
+        "label": 1,
+        "image": "a.nii",
+        "x0": 2,
+        "x1": 6,
+        "y0": 2,
+        "y1": 6,
+        "z0": 1,
+        "z1": 7,
+    }
     samples = load(tmp_path, [row], image={"size": 32, "window": (0, 255), "max_slices": 3}).samples
     assert samples.images[:, 0, 0, 0].tolist() == [3, 4, 5]
 
@@ -131,3 +141,18 @@ def test_a_new_patient_with_no_readable_image_is_refused(tmp_path):
     table = write_table(tmp_path, [*patients(1), {"patient_id": "bad", "image": "table.csv"}])
     with pytest.raises(FedmedError, match="row 3, patient 'bad'"):
         read_new_patients(table, study.image, study.clinical)
+
+
+def test_new_patients_get_the_tables_notices_and_no_check_of_unused_columns(tmp_path):
+    study = make_study()
+    unused = {"split": ["train", "test"], "center": "AB", "time": [1, 2], "event": [0, 1], "mask_2": "ab"}
+    rows = patients(2, patient_id="aa", **unused)
+    table = write_table(tmp_path, [*rows, {"patient_id": "b"}])
+    assert read_new_patients(table, study.image, study.clinical)[1] == {"a": [], "b": []}
+
+    lines = table.read_text().replace(",mask,", ",mask_path,").replace("label", "label_1").splitlines()
+    table.write_text("\n".join([*lines, lines[-1]]))
+    warnings = read_new_patients(table, study.image, study.clinical)[1]
+    unread = "The column 'mask_path' is not read as mask. Rename it if it should be."
+    assert warnings["a"][0] == unread
+    assert warnings["b"][:2] == [unread, "rows 4, 5: the same ROI, counted once."]

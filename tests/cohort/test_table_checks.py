@@ -122,6 +122,12 @@ def test_notices(tmp_path):
     assert "'splt' is not read as split" in notices
 
 
+@pytest.mark.parametrize(("split", "count"), [(["train", "", "NA"], 1), ([""] * 3, 0), (["train"] * 3, 0)])
+def test_a_partly_filled_split_is_noticed(tmp_path, split, count):
+    notices = prepare(tmp_path, patients(3, split=split)).notices
+    assert sum(notice.startswith("rows 3, 4: split is empty") for notice in notices) == count
+
+
 def test_centres_are_listed_and_prepared_apart(tmp_path):
     table = write_table(tmp_path, patients(4, Centre=["B", "A", "a", "A"]))
     assert table_centers(table, STUDY) == ["A", "B"]
