@@ -8,7 +8,7 @@ import numpy as np
 from fedmed.evaluation.calibration import calibration, decision_curve
 from fedmed.evaluation.delong import auc_variance, variance_obstacle
 from fedmed.evaluation.disclosure import too_small
-from fedmed.evaluation.estimates import Z_95, rate
+from fedmed.evaluation.estimates import Z_95, ZERO_ERROR, rate
 from fedmed.evaluation.roc import auc, roc_on_grid
 from fedmed.protocol.arrays import Array
 from fedmed.protocol.base import ModelName, Split
@@ -21,7 +21,7 @@ class Scored:
     method: str
     model: ModelName
     scores: Array  # (P,) probabilities
-    threshold: float  # chosen on training patients; positive when score >= threshold
+    threshold: float  # fixed without the test patients; positive when score >= threshold
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "scores", np.asarray(self.scores, dtype=float))
@@ -59,13 +59,12 @@ def discrimination(labels: Array, scores: Array, *, curve: bool = True) -> dict[
     if area is not None and curve:
         fields["roc"] = roc_on_grid(labels, scores)
     if area is not None and note is None:
-        variance = auc_variance(labels, scores)
-        margin = Z_95 * np.sqrt(variance)
-        fields |= {
-            "auc_variance": variance,
-            "auc_low": max(area - margin, 0),
-            "auc_high": min(area + margin, 1),
-        }
+        fields["auc_variance"] = variance = auc_variance(labels, scores)
+        if (error := np.sqrt(variance)) < ZERO_ERROR:
+            # An interval of no width would claim certainty. The variance stays, for pooling to handle.
+            fields["note"] = Note.SEPARATION if np.ptp(scores) else Note.NO_VARIATION
+        else:
+            fields |= {"auc_low": max(area - Z_95 * error, 0), "auc_high": min(area + Z_95 * error, 1)}
     return fields
 
 

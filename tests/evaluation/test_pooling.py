@@ -47,6 +47,16 @@ def test_a_perfect_auc_counts_as_one_tied_pair():
     assert first.value > 0.8
 
 
+def test_an_auc_with_no_variance_has_no_interval_and_is_still_pooled():
+    labels = np.repeat([0, 1], [9, 3])
+    cases = (np.full(12, 0.3), 0.5, Note.NO_VARIATION), (labels / 2, 1, Note.SEPARATION)
+    for scores, auc, note in cases:
+        row = Discrimination(**discrimination(labels, scores))
+        assert (row.auc, row.auc_low, row.auc_high, row.note) == (auc, None, None, note)
+        pooled = pool_aucs([row, centre(0.8, 0.004)])
+        assert pooled.centers == 2 and pooled.low < pooled.value < pooled.high
+
+
 def test_rows_without_an_estimate_are_left_out():
     withheld = Discrimination(patients=None, note=Note.WITHHELD)
     assert pool_aucs([withheld]) is pool_differences([Estimate(note=Note.ONE_CLASS)]) is None
