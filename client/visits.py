@@ -1,5 +1,6 @@
 """Lending this centre's model to the others, and testing theirs on this centre's test patients."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -15,8 +16,10 @@ from fedmed.protocol.errors import ErrorCode, FedmedError
 from fedmed.protocol.replies import Agreed, Lent, Visited
 from fedmed.protocol.requests import Compare, FitKey, Host, Lend
 from fedmed.protocol.stored import read_checkpoint, write_checkpoint
+from fedmed.protocol.study import Study
 from fedmed.signature.bundle import Bundle, load_bundle
 from fedmed.signature.features import Deep, extract
+from fedmed.signature.variables import Variable, column_of
 
 
 class FeatureNames(Record):
@@ -38,14 +41,33 @@ def host(site: Site, request: Host, arrays: Arrays) -> Visited:
         ) from error
     samples = site.patients.test_samples(1)
     deep = _keep_features(site, request.fit, request.owner, bundle, samples)
+    minimum, manifest = site.policy.minimum_group, bundle.manifest
+    unfit = {
+        model: unfit_variables(fitted.variables, samples, site.study, minimum)
+        for model, fitted in (("clinical", manifest.clinical), ("fusion", manifest.fusion))
+        if fitted
+    }
     scored = [
         Scored(request.fit.method, model, scores, bundle.thresholds[model])
         for model, scores in bundle.score(samples, deep).items()
     ]
     site.notify(f"Tested the model of centre {request.owner}.")
     return Visited(
-        performance=tuple(analyse_visitor(samples, one, site.policy.minimum_group) for one in scored)
+        performance=tuple(analyse_visitor(samples, one, minimum, unfit.get(one.model, ())) for one in scored)
     )
+
+
+def unfit_variables(
+    variables: Sequence[Variable], samples: Samples, study: Study, minimum_group: int
+) -> tuple[int, ...]:
+    """The places in `study.variables` that these patients lack, or hold unlike those behind `variables`."""
+    unfit = set()
+    for variable in variables:
+        column = column_of(samples.clinical, variable.name)
+        # A few odd values are usual, and say more about those patients than about the variable.
+        if len(variable.misfits(column)) >= min(minimum_group, column.count() / 2):
+            unfit.add(variable.name)
+    return tuple(place for place, name in enumerate(study.variables) if name in unfit)
 
 
 def compare(site: Site, request: Compare) -> Agreed:

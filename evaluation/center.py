@@ -57,9 +57,12 @@ def analyse_center(
     )
 
 
-def analyse_visitor(samples: Samples, scored: Scored, minimum_group: int) -> Performance:
+def analyse_visitor(
+    samples: Samples, scored: Scored, minimum_group: int, unfit_variables: tuple[int, ...] = ()
+) -> Performance:
     """Another centre's model, with its own threshold, on this centre's test patients."""
-    return performance(samples.labels, scored, "test", minimum_group, curves=False)
+    found = performance(samples.labels, scored, "test", minimum_group, curves=False)
+    return found.model_copy(update={"unfit_variables": unfit_variables}) if found.patients else found
 
 
 def _featured(scored: Sequence[Scored], study: Study) -> list[Scored]:

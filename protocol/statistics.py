@@ -9,6 +9,8 @@ from fedmed.protocol.base import ModelName, Name, Record, Split
 
 # The yardstick for whether federating helped.
 LOCAL_METHOD = "local"
+# An external centre fits nothing, not even a threshold for the shared models.
+EXTERNAL_THRESHOLD = 0.5
 
 ROC_GRID = tuple(step / 100 for step in range(101))  # false-positive rates
 DECISION_GRID = tuple(step / 20 for step in range(1, 20))  # risk thresholds
@@ -96,7 +98,7 @@ class DecisionCurve(Record):
 
 
 class Discrimination(Group):
-    """The AUC with DeLong's variance and 95% interval."""
+    """The AUC with DeLong's variance and, unless that is zero, its 95% interval."""
 
     positives: Count | None = None
     auc: Unit | None = None
@@ -114,6 +116,8 @@ class Performance(Discrimination):
     rates: dict[RateName, Rate] = {}
     calibration: Calibration | None = None  # this and the next on test patients only
     decision: DecisionCurve | None = None
+    # Of another centre's model: the places in `Study.variables` whose values here it was not fitted for.
+    unfit_variables: tuple[Count, ...] = Field((), max_length=MAX_ROWS)
 
     def _rate(self, name: RateName) -> float | None:
         return self.rates[name].value if name in self.rates else None
@@ -164,7 +168,7 @@ class RiskGroup(Group):
 
 
 class Survival(Group):
-    """Test patients with follow-up, split at the training threshold. Withheld, it has no groups."""
+    """Test patients with follow-up, split at the model's threshold. Withheld, it has no groups."""
 
     method: Name
     model: ModelName

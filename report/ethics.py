@@ -84,8 +84,9 @@ def releases(study: Study) -> list[Release]:
         Release(
             "Aggregate statistics",
             "Counts, summaries of the clinical variables and scanners, measures of accuracy, statistical "
-            "tests, correlations between a few features, and curves on a fixed grid. A group smaller than "
-            "the hospital's minimum is withheld.",
+            "tests, correlations between a few features, curves on a fixed grid, and which of the study's "
+            "variables did not fit another centre's model. A group smaller than the hospital's minimum is "
+            "withheld.",
             "After training.",
             f"{COORDINATOR} They make up the report, and may be published.",
         ),

@@ -1,12 +1,12 @@
 """The stored results, looked up by centre and model and pooled across the training centres."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from fedmed.evaluation.pooling import Pooled, pool_aucs, pool_differences
 from fedmed.protocol.base import NO_METHOD, Split
 from fedmed.protocol.results import StudyResults
-from fedmed.protocol.statistics import Comparison, Performance
+from fedmed.protocol.statistics import EXTERNAL_THRESHOLD, Comparison, Performance
 from fedmed.report.wording import MODEL_TITLES, Model
 
 Pair = tuple[Model, Model]
@@ -49,6 +49,15 @@ class Findings:
 
     def label(self, center: str) -> str:
         return f"{center} (external)" if center in self.external else center
+
+    def threshold_at(self, centers: Iterable[str]) -> str:
+        """In words, the threshold behind these centres' own results."""
+        trained = "the threshold fixed on the training patients"
+        fixed = f"a fixed threshold of {EXTERNAL_THRESHOLD:g}"
+        external = [center in self.external for center in centers]
+        if not any(external):
+            return trained
+        return fixed if all(external) else f"{trained} (at an external centre, {fixed})"
 
     @property
     def across_methods(self) -> list[Model]:

@@ -11,7 +11,7 @@ from fedmed.report.blocks import Block, Plot, Row, Table, Text, left_out
 from fedmed.report.charts.heatmap import heatmaps
 from fedmed.report.findings import Findings
 from fedmed.report.sections.performance import PERFORMANCE_HEADER, performance_cells
-from fedmed.report.wording import MODEL_TITLES, method_title, model_title
+from fedmed.report.wording import MODEL_TITLES, listing, method_title, model_title
 
 _ENABLE = (
     "It needs two centres, a method in cross_center_methods under [analysis], and policies that let a model "
@@ -27,6 +27,7 @@ def visits(findings: Findings) -> Iterator[Block]:
         return
     for method in dict.fromkeys(visit.method for visit in visited if visit.performance):
         yield _visit_heatmap(findings, method)
+    yield from _unfit_variables(findings)
     rows: list[Row] = [
         [
             visit.owner,
@@ -46,6 +47,27 @@ def visits(findings: Findings) -> Iterator[Block]:
         stacked=True,
         folded=True,
     )
+
+
+def _unfit_variables(findings: Findings) -> Iterator[Block]:
+    rows: list[Row] = []
+    for visit in findings.results.visits:
+        for found in visit.performance:
+            names = [name for i, name in enumerate(findings.study.variables) if i in found.unfit_variables]
+            if names:
+                model = model_title((found.method, found.model))
+                rows.append([visit.owner, findings.label(visit.host), model, listing(names)])
+    if rows:
+        yield Table(
+            "other-centres-unfit",
+            "Clinical variables that did not fit at another centre",
+            "The testing centre lacks these variables, or many of its values have other levels or lie far "
+            "from those that the model was fitted on. Lacking values and unknown levels count as average, so "
+            "the results there may understate these models. Give each variable's levels, or unit and range, "
+            "under [clinical].",
+            ["Model from", "Tested at", "Model", "Variables"],
+            rows,
+        )
 
 
 def _visit_heatmap(findings: Findings, method: str) -> Plot:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from fedmed.protocol.results import StudyResults
+from fedmed.protocol.statistics import EXTERNAL_THRESHOLD
 from fedmed.protocol.study import Study
 from fedmed.report.blocks import Block, Cell, Row, Table, Text, Value
 from fedmed.report.cells import NO_RESULT
@@ -123,6 +124,11 @@ def _models(results: StudyResults) -> Iterator[str]:
         f"Thresholds maximised Youden's index on {basis}, with out-of-fold scores ({signature.folds} folds) "
         "for all but the network. Test patients influenced no model or threshold."
     )
+    if any(center.external for center in results.centers):
+        yield (
+            "At external centres the shared models were instead given a fixed threshold of "
+            f"{EXTERNAL_THRESHOLD:g}, while a training centre's own models kept theirs."
+        )
 
 
 def _statistics(results: StudyResults) -> Iterator[str]:

@@ -22,9 +22,6 @@ PERFORMANCE_HEADER = (
     "NPV",
 )
 
-_THRESHOLDS = (
-    "Rates are at the threshold fixed on the training patients; the CSV also has their 95% intervals."
-)
 _MOST_UNFOLDED = 40
 
 
@@ -100,7 +97,7 @@ def _table(
     return Table(
         name,
         title,
-        _THRESHOLDS,
+        f"Rates are at {findings.threshold_at(centers)}; the CSV also has their 95% intervals.",
         ["Centre", "Model", *PERFORMANCE_HEADER],
         rows,
         marked=model_title(findings.study.primary),

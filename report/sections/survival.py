@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fedmed.protocol.statistics import Survival
+from fedmed.protocol.study import OutcomeSettings
 from fedmed.report import cells
 from fedmed.report.blocks import Block, Cell, Plot, Row, Table, Value, left_out
 from fedmed.report.charts.survival import survival_panels
@@ -15,6 +16,7 @@ def survival(findings: Findings) -> Iterator[Block]:
     if not found:
         yield left_out("no follow-up was given. Add time and event columns to the patient table.")
         return
+    threshold, bias = findings.threshold_at(center for center, _ in found), _bias(findings.study.outcome)
     for model in dict.fromkeys((curves.method, curves.model) for _, curves in found):
         panels = {
             findings.label(center): (curves, _remarks(curves))
@@ -25,16 +27,17 @@ def survival(findings: Findings) -> Iterator[Block]:
             yield Plot(
                 f"survival-{model[0]}-{model[1]}",
                 f"Kaplan-Meier curves by risk group of {the_model(model)}",
-                "Test patients, split at the threshold fixed on the training patients, with 95% bands. Exact "
+                f"Test patients, split at {threshold}, with 95% bands. Exact "
                 "times stay at the hospital, so the curves are known at the marked times only; the tests "
-                "used the exact times. For a centre that has no panel, the table gives the reason.",
+                f"used the exact times. For a centre that has no panel, the table gives the reason.{bias}",
                 survival_panels(panels, findings.study.outcome.time_unit),
                 folded=model != findings.study.primary,
             )
     yield Table(
         "survival",
         "Survival by risk group",
-        "Test patients with follow-up. The hazard ratio is of high risk over low risk.",
+        f"Test patients with follow-up, split at {threshold}. The hazard ratio is of high risk over low "
+        f"risk.{bias}",
         [
             "Centre",
             "Model",
@@ -46,6 +49,16 @@ def survival(findings: Findings) -> Iterator[Block]:
             "p",
         ],
         [_row(findings.label(center), curves) for center, curves in found],
+    )
+
+
+def _bias(outcome: OutcomeSettings) -> str:
+    if not outcome.horizon:
+        return ""
+    return (
+        f" Patients censored before {outcome.horizon:g} {outcome.time_unit} were excluded while those with "
+        "an event by then were kept, which biases the Kaplan-Meier curves downwards and can bias the hazard "
+        "ratio."
     )
 
 
