@@ -64,7 +64,7 @@ def run_trial(trial: Trial, study_file: Path, work: Path) -> dict[str, Any]:
     study = _study(trial, study_file)
     centers = dict(load_centers(trial, study, work))
     taught = {name: center.training.subset(~center.held_out) for name, center in centers.items()}
-    cache = work / "cache" / fingerprint(trial.method, trial.seed, trial.fold, trial.inverted, trial.image)
+    cache = work / "cache" / fingerprint(trial.method, trial.seed, trial.fold, trial.image)
     rounds = Rounds(
         study, trial.method, {POOLED: _joined(taught)} if trial.pooled else taught, best_device(), cache
     )

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fedmed.cli import coordinator, hospital
-from fedmed.cli.running import Methods, Rounds, Seed, Table, new_app, run, say
+from fedmed.cli.running import Methods, Rounds, Seed, SkipBadRows, Table, new_app, run, say
 
 app = new_app("Federated learning for multi-centre CT studies. Start with: fedmed demo")
 
@@ -56,9 +56,7 @@ def simulate(
     seed: Seed = None,
     address: Address = None,
     set_up_only: SetUpOnly = False,
-    skip_bad_rows: Annotated[
-        bool, typer.Option("--skip-bad-rows", help="Go on without unreadable images.")
-    ] = False,
+    skip_bad_rows: SkipBadRows = False,
 ) -> None:
     """Split a table by its center column, and run the real server and clients on this machine."""
     from fedmed.cli import simulation

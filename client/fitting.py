@@ -11,13 +11,11 @@ from fedmed.protocol.errors import ErrorCode, FedmedError
 from fedmed.protocol.fingerprint import derive_seed
 from fedmed.protocol.replies import Contribution
 from fedmed.protocol.requests import Fit, Head, Moments, RunKey
+from fedmed.protocol.statistics import EXTERNAL_THRESHOLD
 from fedmed.signature.features import Deep, extract
 from fedmed.signature.fitting import fit_bundle, fit_clinical
 from fedmed.signature.shared import SharedSignature, feature_moments, fit_head, shared_scores
 from fedmed.strategies.trainer import shared_network
-
-# An external centre fits nothing, not even a threshold.
-EXTERNAL_THRESHOLD = 0.5
 
 
 def contribute(site: Site, request: Moments | Head, arrays: Arrays) -> tuple[Contribution, Arrays]:

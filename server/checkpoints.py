@@ -49,7 +49,7 @@ class Checkpoints:
         self.admit(data)
 
     def admit(self, data: Mapping[str, Brought]) -> None:
-        """Record the centres that are new to this training. The others stay held to what they first brought."""
+        """Record the centres that are new to this training. The others are held to what they brought."""
         self.origin = self.origin.model_copy(update={"data": {**data, **self.origin.data}})
         write_record(self.folder / "origin.json", self.origin)
 

@@ -28,6 +28,19 @@ def away(trio, leaves_at, returns_at=None):
     return meddle
 
 
+def missing_the_check(trio):
+    """Centre C approves the study only after it has declined the check."""
+    trio.set_policy("C", "studies", [])
+
+    def meddle(center, request, answer):
+        reply = answer()
+        if center == "C":
+            trio.set_policy("C", "studies", ["*"])
+        return reply
+
+    return meddle
+
+
 def test_a_head_that_lacked_a_centre_is_replaced_with_its_models(trio):
     trio.set_up(rounds=1, tables=QUORUM).run(away(trio, "moments"))
     models = trio.kit("A").root / "models" / "fedavg"
@@ -43,24 +56,13 @@ def test_a_centre_that_missed_the_check_cannot_resume_on_other_data(trio):
     trio.set_up(methods=["fedbn"], rounds=1, tables=QUORUM).run()
     trio.patients = trio.patients.drop(trio.patients.index[trio.patients.center == "C"][:8])
     trio.set_up(methods=["fedbn"], rounds=1, tables=QUORUM, variables=["age", "sex"])
-    trio.set_policy("C", "studies", [])
-
-    def approve_late(center, request, answer):
-        reply = answer()
-        if center == "C":
-            trio.set_policy("C", "studies", ["*"])
-        return reply
-
-    results = trio.run(approve_late)
+    results = trio.run(missing_the_check(trio))
     assert any("Centre C has no results" in note and "cohort changed" in note for note in results.notes)
 
 
 def test_a_centre_that_joins_late_is_held_to_the_data_that_it_trained_on(trio):
     trio.set_up(methods=["fedbn"], rounds=2, tables=QUORUM)
-    checks = iter([False, True])
-    trio.run(
-        lambda c, request, answer: answer() if (c, request.step) != ("C", "check") or next(checks) else None
-    )
+    trio.run(missing_the_check(trio))
     digests = [request.run.training_digest for center, request in trio.asked("train") if center == "C"]
     assert digests[0] is None and digests[1]
 
