@@ -19,6 +19,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 import fedmed.runtime  # noqa: F401  (turns Flower's telemetry off, so it comes first)
@@ -27,7 +28,7 @@ import fedmed.runtime  # noqa: F401  (turns Flower's telemetry off, so it comes 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from fedmed.protocol.arrays import Arrays, pack, unpack
+from fedmed.protocol.arrays import Arrays, pack, unpack, with_precision
 from fedmed.protocol.wire import Parcel
 from fedmed.runtime.address import free_loopback_address, parse_address
 from fedmed.runtime.certificates import read_credential
@@ -60,11 +61,17 @@ def measure_exchange(centers: int = 3, rounds: int = 3) -> dict[str, float]:
         root = Path(folder)
         create_federation(root, [str(number + 1) for number in range(centers)], free_loopback_address())
         ours, stock = time_ours(root, weights, rounds), time_stock(root, weights, rounds)
+    halved = with_precision(weights, "float16")
+    exact, rounded = (
+        np.concatenate([array.ravel() for array in each.values()]) for each in (weights, halved)
+    )
     return {
         "exchange_seconds": ours,
         "stock_flower_exchange_seconds": stock,
         "exchange_vs_stock_flower": stock / ours,
         "exchange_bytes_per_round": 2 * centers * len(pack(weights)),
+        "float16_bytes_per_round": 2 * centers * len(pack(halved)),
+        "float16_relative_error": float(np.linalg.norm(rounded - exact) / np.linalg.norm(exact)),
     }
 
 
