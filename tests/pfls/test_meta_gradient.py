@@ -21,6 +21,7 @@ TRIAL_STEPS = {"unrolled": [(0, 1), (0, 1), (1, 0)], "one_step": [(1, MATCH_WEIG
 
 
 def new_trainer(folder, form, **settings):
+    settings["match_weight"] = MATCH_WEIGHT
     rounds = pfls_rounds(folder, meta_gradient=form, learning_rate=RATE, size=40, **settings)
     return rounds.trainers["A"]
 

@@ -19,7 +19,7 @@ def test_only_what_changed_is_done_again(pair):
     assert pair.asked("train") == pair.asked("fit") == []
     assert not (pair.server / "superseded").exists()
 
-    pair.set_up(rounds=1, variables=["age", "smoking"]).run()
+    pair.set_up(rounds=1, variables=["age", "diameter_mm"]).run()
     assert pair.asked("train") == []
     after = pair.scores("A")
     assert before[before.model == "network"].equals(after[after.model == "network"])
@@ -28,7 +28,7 @@ def test_only_what_changed_is_done_again(pair):
     assert pd.read_csv(earlier).equals(before)
     assert len(list(pair.server.glob("superseded/*/results.json"))) == 1
 
-    pair.set_up(rounds=1, variables=["age", "smoking"], methods=["local", "fedavg"]).run()
+    pair.set_up(rounds=1, variables=["age", "diameter_mm"], methods=["local", "fedavg"]).run()
     assert {request.run.method for _, request in pair.asked("train") + pair.asked("fit")} == {"local"}
 
 
