@@ -12,6 +12,7 @@ from torchvision.models import resnet18
 
 from fedmed.models.amplitude import AmplitudeNormalisation, AmplitudeSpec
 from fedmed.models.cbam import CBAM
+from fedmed.models.small_maps import quicken_small_maps
 from fedmed.protocol.arrays import Array, Arrays
 from fedmed.protocol.base import Record
 from fedmed.protocol.errors import ErrorCode, FedmedError
@@ -53,6 +54,7 @@ class Network(nn.Module):
         self.normalise = ImageNetNormalisation()
         self.backbone = resnet18()
         self.backbone.fc = nn.Identity()
+        quicken_small_maps(self.backbone)
         width = TAP_CHANNELS[-1]
         self.attention = CBAM(width) if spec.cbam else nn.Identity()
         self.projection = (
