@@ -28,7 +28,7 @@ from fedmed.strategies.in_process import Rounds
 from fedmed.strategies.study_file import parse_study
 from fedmed.strategies.trainer import shared_network
 
-FOLDS = 3
+FOLDS = 2
 POOLED = "pooled"
 
 Settings = Mapping[str, Any]
