@@ -13,7 +13,7 @@ from typing import Any
 
 from trial import Trial, run_trial
 
-from fedmed.cohort.prepare import prepare_cohort, table_centers
+from fedmed.cohort.prepare import prepare_cohort, survey_centers
 from fedmed.protocol.files import append_line
 from fedmed.protocol.fingerprint import fingerprint
 from fedmed.strategies.study_file import read_study
@@ -68,6 +68,6 @@ def _timed(trial: Trial, study_file: Path, work: Path) -> dict[str, Any]:
 
 def _prepare(arguments: argparse.Namespace) -> None:
     study, partial = read_study(arguments.study), arguments.work / "preparing"
-    for center in table_centers(arguments.table, study):
+    for center in survey_centers(arguments.table, study).centers:
         prepare_cohort(arguments.table, partial / center, study, center=center)
     partial.rename(arguments.work / "cohorts")

@@ -26,6 +26,8 @@ SkipBadRows = Annotated[
 ]
 Supervised = Annotated[bool, typer.Option("--supervised", hidden=True)]
 
+_CLOCK = "%H:%M:%S"
+
 
 def new_app(help_text: str | None = None) -> typer.Typer:
     return typer.Typer(
@@ -38,7 +40,7 @@ def run(app: typer.Typer) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     handler = logging.StreamHandler(sys.stdout)
-    handler.setFormatter(logging.Formatter("%(asctime)s  %(message)s", "%H:%M:%S"))
+    handler.setFormatter(logging.Formatter("%(asctime)s  %(message)s", _CLOCK))
     logger = logging.getLogger("fedmed")
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
@@ -61,7 +63,7 @@ def end_with_parent() -> None:
 
 
 def say(text: str) -> None:
-    print(f"{datetime.now():%H:%M:%S}  {text}", flush=True)
+    print(f"{datetime.now():{_CLOCK}}  {text}", flush=True)
 
 
 def names_in(text: str) -> list[str]:

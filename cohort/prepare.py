@@ -108,10 +108,6 @@ def survey_centers(table: Path, study: Study, *, skip_bad_rows: bool = False) ->
     return Survey(centers, problems, [problem for problem in problems if problem.patient_id not in placed])
 
 
-def table_centers(table: Path, study: Study) -> list[str]:
-    return survey_centers(table, study).centers
-
-
 def series_across_centers(table: Path, cohorts: Iterable[Path], *, skip_bad_rows: bool) -> list[Problem]:
     """The patients whose DICOM series is also in another of the cohorts that one table gave."""
     rois = {name: own for cohort in cohorts for name, own in read_index(cohort).rois.items()}

@@ -26,10 +26,10 @@ _HEADER = (
 def check_centers(session: Session) -> None:
     session.stage(f"Checking centres {', '.join(session.centers)} as they connect")
     _check(session, session.centers, session.patience())
-    agreeing = [c for c in session.training_centers if c in session.ready and _releases(session.ready[c])]
+    training = [session.ready[center] for center in session.training_centers if center in session.ready]
     for method in session.study.methods:
         settings = settings_of(session.study, method)
-        if settings.sends_synthetic_images and not agreeing:
+        if settings.sends_synthetic_images and not any(c.releases_synthetic_images for c in training):
             raise FedmedError(
                 f"{settings.title} needs synthetic images, and no centre will release any. A hospital with "
                 "enough patients agrees by setting synthetic_images = true in its policy.toml; "
@@ -62,10 +62,6 @@ def _check(session: Session, centers: Iterable[str], patience: Patience) -> None
     )
 
 
-def _releases(ready: Readiness) -> bool:
-    return ready.releases_synthetic_images and ready.train.patients is not None
-
-
 def _row(study: Study, center: str, ready: Readiness) -> tuple[str, ...]:
     def count(group: Headcount) -> str:
         return (
@@ -79,7 +75,7 @@ def _row(study: Study, center: str, ready: Readiness) -> tuple[str, ...]:
     withheld = {
         "training results": ready.train.patients is None,
         "test results": ready.test.patients is None,
-        "synthetic images": trains and asks_for_images and not _releases(ready),
+        "synthetic images": trains and asks_for_images and not ready.releases_synthetic_images,
         "its model": trains
         and study.cross_center_methods
         and not (ready.passes_model_on and ready.train.patients),

@@ -1,6 +1,6 @@
 """After a training: the two exchanges of the shared signature, then every centre's own fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fedmed.protocol.arrays import Arrays, Layout, nest
 from fedmed.protocol.fingerprint import fingerprint
@@ -20,6 +20,15 @@ class Fitted:
     centers: frozenset[str]  # those that hold it
 
 
+@dataclass(frozen=True)
+class _SharedSignature:
+    """With no arrays if no centre gave a head."""
+
+    absent: list[str]
+    arrays: Arrays = field(default_factory=dict)  # the pooled moments and the averaged head
+    shares: dict[str, float] = field(default_factory=dict)  # each centre's weight in that head
+
+
 def fit_signatures(course: MethodCourse, aggregator: Aggregator[MethodSettings]) -> Fitted:
     session, study, shares_network = course.session, course.session.study, course.settings.has_shared_network
     key = FitKey(method=course.run.method, fingerprint=_fingerprint(course))
@@ -30,15 +39,16 @@ def fit_signatures(course: MethodCourse, aggregator: Aggregator[MethodSettings])
         return Fitted(key, course.run.repeat, frozenset(centers))
 
     session.stage(f"Fitting the signatures of {course.title}", key.method)
-    absent: list[str] = []
-    shared, shares = _shared_signature(course, aggregator, absent) if shares_network else ({}, {})
-    if absent:
+    shared = _shared_signature(course, aggregator) if shares_network else _SharedSignature(absent=[])
+    if shared.absent:
         # A head that lacks a centre's part is another fit than the whole one.
-        key = key.model_copy(update={"fingerprint": fingerprint(key.fingerprint, absent, list(shares))})
+        key = FitKey(
+            method=key.method, fingerprint=fingerprint(key.fingerprint, shared.absent, [*shared.shares])
+        )
 
     def arrays(center: str) -> Arrays:
         download = aggregator.shared_download() if center in study.external else aggregator.download(center)
-        return nest("download", download) | shared
+        return nest("download", download) | shared.arrays
 
     requests = {
         center: Fit(
@@ -46,7 +56,7 @@ def fit_signatures(course: MethodCourse, aggregator: Aggregator[MethodSettings])
             run=course.run_key(center),
             fit=key,
             data_digest=session.ready[center].data_digest,
-            own_share=shares.get(center, 0),
+            own_share=shared.shares.get(center, 0),
         )
         for center in centers
     }
@@ -67,26 +77,24 @@ def _fingerprint(course: MethodCourse) -> str:
     )
 
 
-def _shared_signature(
-    course: MethodCourse, aggregator: Aggregator[MethodSettings], absent: list[str]
-) -> tuple[Arrays, dict[str, float]]:
-    """The pooled moments and the averaged head, with each centre's share of it. Empty if none gives one."""
+def _shared_signature(course: MethodCourse, aggregator: Aggregator[MethodSettings]) -> _SharedSignature:
     network, download = course.run.initial_network(), nest("download", aggregator.shared_download())
-    moments, patients = _contributions(course, Moments, download, moments_layout(network), absent)
+    moments, patients, absent = _contributions(course, Moments, download, moments_layout(network))
     if not moments:
-        return {}, {}
+        return _SharedSignature(absent)
     pooled = nest("pooled", pool_moments(moments, list(patients.values())))
-    heads, patients = _contributions(course, Head, download | pooled, head_layout(network), absent)
+    heads, patients, headless = _contributions(course, Head, download | pooled, head_layout(network))
     if not heads:
-        return {}, {}
+        return _SharedSignature(absent + headless)
     shares = {center: count / sum(patients.values()) for center, count in patients.items()}
-    return pooled | nest("head", average_heads(heads, list(patients.values()))), shares
+    head = nest("head", average_heads(heads, list(patients.values())))
+    return _SharedSignature(absent + headless, pooled | head, shares)
 
 
 def _contributions(
-    course: MethodCourse, step: type[Moments | Head], arrays: Arrays, layout: Layout, absent: list[str]
-) -> tuple[list[Arrays], dict[str, int]]:
-    """The centres that do not answer are added to `absent`."""
+    course: MethodCourse, step: type[Moments | Head], arrays: Arrays, layout: Layout
+) -> tuple[list[Arrays], dict[str, int], list[str]]:
+    """What the centres sent, the patients behind each part, and the centres that did not answer."""
 
     def inspect(center: str, reply: Contribution, sent: Arrays) -> str | None:
         return array_problem(sent, layout if reply.patients else {})
@@ -95,6 +103,5 @@ def _contributions(
     centers = [center for center in session.training_centers if center in session.ready]
     requests = {center: step(study=session.study, run=course.run_key(center)) for center in centers}
     answers = session.exchange.ask(requests, session.patience(), arrays, inspect)
-    absent += sorted(answers.absent)
     patients = {center: reply.patients for center, reply in answers.replies.items() if reply.patients}
-    return [answers.arrays(center) for center in patients], patients
+    return [answers.arrays(center) for center in patients], patients, sorted(answers.absent)

@@ -4,7 +4,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from fedmed.cohort.phantom import Scanner, scan_nodule
-from fedmed.cohort.prepare import prepare_cohort, table_centers
+from fedmed.cohort.prepare import prepare_cohort, survey_centers
 from fedmed.cohort.study_view import load_samples
 from fedmed.cohort.synthetic import write_synthetic_cohort
 from fedmed.protocol.errors import FedmedError
@@ -18,7 +18,7 @@ STUDY = make_study(
 
 def test_the_classes_differ_in_look_but_overlap(tmp_path):
     table = write_synthetic_cohort(tmp_path, scale=0.25)
-    assert table_centers(table, STUDY) == list("ABCDE")
+    assert survey_centers(table, STUDY).centers == list("ABCDE")
     assert pd.read_csv(table).groupby("center").size().is_unique
     prepare_cohort(table, tmp_path / "cohort", STUDY, workers=1)
     samples = load_samples(tmp_path / "cohort", STUDY).samples

@@ -3,7 +3,7 @@ import shutil
 import pytest
 import SimpleITK as sitk
 
-from fedmed.cohort.prepare import prepare_cohort, table_centers
+from fedmed.cohort.prepare import prepare_cohort, survey_centers
 from fedmed.protocol.errors import FedmedError
 from support.tables import make_study, patients, write_scan, write_table
 
@@ -130,7 +130,7 @@ def test_a_partly_filled_split_is_noticed(tmp_path, split, count):
 
 def test_centres_are_listed_and_prepared_apart(tmp_path):
     table = write_table(tmp_path, patients(4, Centre=["B", "A", "a", "A"]))
-    assert table_centers(table, STUDY) == ["A", "B"]
+    assert survey_centers(table, STUDY).centers == ["A", "B"]
     assert prepare_cohort(table, tmp_path / "A", STUDY, center="A").patients == 3
     with pytest.raises(FedmedError, match="no row whose center is 'C'"):
         prepare_cohort(table, tmp_path / "C", STUDY, center="C")
@@ -149,4 +149,4 @@ def test_faults_across_centres(tmp_path, second, message):
     rows = patients(2, center="AB")
     rows[1] |= second
     with pytest.raises(FedmedError, match=message):
-        table_centers(write_table(tmp_path, rows), STUDY)
+        survey_centers(write_table(tmp_path, rows), STUDY)
