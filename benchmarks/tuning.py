@@ -24,6 +24,9 @@ SIGNATURES: dict[str, Settings] = {
     "ridge 0.03": {"ridge": 0.03, "roi_size": True},
     "ridge 0.3": {"ridge": 0.3, "roi_size": True},
 }
+# The best single change, on which all further candidates build.
+BEST = {"schedule": "constant"}
+FURTHER: list[Settings] = [{"test_views": 8}, {"test_views": 8, "batch_size": 16}]
 # A method with settings of its own gets a start and two changes, on images small enough for a CPU.
 SMALL = {"size": 32}
 OWN: dict[str, tuple[Settings, list[Settings]]] = {
@@ -51,7 +54,11 @@ def candidates(fold: int) -> list[Trial]:
         Trial("calibration_share = 0.25", signatures={"": SIGNATURES[""]}, calibration_share=0.25, **fedavg),
         *(Trial(label(image), image=image, **fedavg) for image in IMAGES),
         *(
-            Trial(label(change), method, START | start | change, SMALL, fold=fold)
+            Trial(label(BEST | change), "fedavg", START | BEST | change, fold=fold, signatures={"": {}})
+            for change in FURTHER
+        ),
+        *(
+            Trial(label(change), method, START | BEST | start | change, SMALL, fold=fold)
             for method, (start, changes) in OWN.items()
             for change in ({}, *changes)
         ),

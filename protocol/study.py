@@ -33,7 +33,7 @@ class TrainingSettings(Record):
     learning_rate: PositiveFloat = 1e-3
     weight_decay: float = Field(1e-4, ge=0)
     momentum: Share = 0.0
-    schedule: Literal["constant", "cosine"] = "cosine"
+    schedule: Literal["constant", "cosine"] = "constant"
     batch_size: int = Field(32, ge=2)
     local_epochs: int = Field(1, ge=1, le=1000)
     augment: bool = True
