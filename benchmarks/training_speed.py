@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torchvision.models import resnet18
 
 from fedmed.models.device import place
+from fedmed.models.small_maps import quicken_small_maps
 from fedmed.strategies.in_process import Rounds
 from fedmed.strategies.pfls.rktm import Rktm
 from fedmed.strategies.registry import METHODS
@@ -43,9 +44,19 @@ class TrainingBench:
 
     def epoch_figures(self) -> dict[str, float]:
         trainer = self._rounds("fedavg").trainers[CENTER]
-        seconds = self._medians({"ours": _epoch(trainer), "bare": _bare_epoch(trainer)})
+        plain, quickened = resnet18(num_classes=2), resnet18(num_classes=2)
+        quicken_small_maps(quickened)
+        seconds = self._medians(
+            {
+                "ours": _epoch(trainer),
+                "bare": _bare_epoch(trainer, plain),
+                "quickened": _bare_epoch(trainer, quickened),
+            }
+        )
         return {
             "epoch_vs_bare_loop": seconds["bare"] / seconds["ours"],
+            # With our convolutions on both sides, only the cost of handling the data is left.
+            "epoch_vs_quickened_bare_loop": seconds["quickened"] / seconds["ours"],
             "epoch_images_per_second": len(self.samples) / seconds["ours"],
         }
 
@@ -112,9 +123,8 @@ def _later_round(rounds: Rounds) -> Job:
     return partial(rounds.trainers[CENTER].train, 2, rounds.aggregator.download(CENTER))
 
 
-def _bare_epoch(trainer: Trainer[Any]) -> Job:
+def _bare_epoch(trainer: Trainer[Any], network: nn.Module) -> Job:
     """Ready-made batches, with the trainer's precision, memory format and kind of optimiser."""
-    network = resnet18(num_classes=2)
     place(network, trainer.device)
     optimizer = trainer.new_optimizer(list(network.parameters()), 1)
     batches = [
