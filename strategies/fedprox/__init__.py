@@ -10,7 +10,7 @@ class FedProxSettings(MethodSettings):
     title = "FedProx"
     summary = "As in FedAvg, with a penalty on each centre's squared distance from the shared weights."
 
-    mu: NonNegativeFloat = 0.01
+    mu: NonNegativeFloat = 0.1
 
 
 METHOD = Method(FedProxSettings, f"{__name__}.sides:FedProxTrainer")

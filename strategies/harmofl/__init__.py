@@ -19,7 +19,7 @@ class HarmoFLSettings(MethodSettings):
     harmonise: bool = True
     band: float = Field(0.0, ge=0, le=1)
     amplitude_decay: float = Field(0.1, gt=0, le=1)
-    perturbation: NonNegativeFloat = 0.05
+    perturbation: NonNegativeFloat = 0.01
 
     def network(self, image: ImageSettings) -> dict[str, Any]:
         return {"amplitude": {"size": image.size, "band": self.band}} if self.harmonise else {}

@@ -26,7 +26,7 @@ class RFLMSettings(MethodSettings):
     sends_synthetic_images = True
 
     cbam: bool = True
-    distance_weight: NonNegativeFloat = 0.1
+    distance_weight: NonNegativeFloat = 0.01
     continue_from: Literal["robust", "own", "shared"] = "robust"
 
     adjacency: Literal["learned", "correlation", "uniform"] = "learned"
