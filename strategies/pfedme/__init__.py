@@ -14,7 +14,7 @@ class PFedMeSettings(MethodSettings):
     )
 
     inner_steps: int = Field(3, ge=1, le=100)
-    proximal_weight: NonNegativeFloat = 1.0
+    proximal_weight: NonNegativeFloat = 0.1
     outer_step: float = Field(0.5, gt=0, le=1)
     beta: float = Field(1.0, gt=0, le=4)
 
