@@ -90,31 +90,35 @@ def watch_simulation(folder: Path, centers: int, rounds: int) -> dict[str, Any]:
 
 
 def client_round(folder: Path, method: str, slices: int, size: int, batches: int | None) -> dict[str, float]:
-    """A client's check and first two rounds, in a process of its own so that the peak is its own."""
+    """The seconds of a second round or, with few `batches`, the peak memory from the check to the fit."""
     folder.mkdir()
     table, study_file = write_study(folder, 1, slices // 30, 30, method=method, rounds=2, size=size)
     with redirect_stdout(sys.stderr):
         simulate(table, study_file, folder, {}, set_up_only=True)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_answer_two_rounds, folder, method, batches).result()
+        return pool.submit(_answer, folder, method, batches).result()
 
 
-def _answer_two_rounds(folder: Path, method: str, batches: int | None) -> dict[str, float]:
+def _answer(folder: Path, method: str, batches: int | None) -> dict[str, float]:
     # Imported here, so that the watching process stays small.
     from fedmed.client.hospital import Hospital
+    from fedmed.client.memory import return_large_blocks
+    from fedmed.models.network import Network
+    from fedmed.protocol.arrays import nest
     from fedmed.protocol.layout import KitFolder
-    from fedmed.protocol.requests import Check, RunKey, Train
+    from fedmed.protocol.requests import Check, Fit, FitKey, RunKey, Train
     from fedmed.protocol.wire import Parcel
     from fedmed.strategies.batches import Slices
     from fedmed.strategies.registry import find_method, settings_of
     from fedmed.strategies.run import Run
     from fedmed.strategies.study_file import read_study
 
+    return_large_blocks()
     study, epoch = read_study(folder / "study.toml"), Slices.epoch
     hospital = Hospital(KitFolder(folder / "centers" / "C00"), lambda text: print(text, file=sys.stderr))
     run = Run(study, method, settings_of(study, method))
     download = find_method(method).new_aggregator(run, ["C00"]).download("C00")
-    hospital.answer(Parcel.of(Check(study=study), {}))
+    ready = hospital.answer(Parcel.of(Check(study=study), {})).reply()
     with patch.object(Slices, "epoch", lambda *arguments: islice(epoch(*arguments), batches)):
         for accepted in ((), (1,)):
             key = RunKey(
@@ -123,8 +127,16 @@ def _answer_two_rounds(folder: Path, method: str, batches: int | None) -> dict[s
             started = time.monotonic()
             reply = hospital.answer(Parcel.of(Train(study=study, run=key, round=len(accepted) + 1), download))
             assert reply.reply().kind == "weights"
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
-    return {"second_round_seconds": time.monotonic() - started, "peak_megabytes": peak}
+    if batches is None:
+        return {"second_round_seconds": time.monotonic() - started}
+
+    fit, forward = FitKey(method=method, fingerprint=key.fingerprint), Network.forward
+    key = key.model_copy(update={"accepted": (1, 2)})
+    # Every slice is read, but thinned out for the network, whose maps need far less here than in training.
+    with patch.object(Network, "forward", lambda network, images: forward(network, images[..., ::7, ::7])):
+        request = Fit(study=study, run=key, fit=fit, data_digest=ready.data_digest)
+        assert hospital.answer(Parcel.of(request, nest("download", download))).reply().kind != "failure"
+    return {"peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6}
 
 
 def _round_events(folder: Path) -> list[dict[str, Any]]:
@@ -140,10 +152,8 @@ PARTS = {
     "rounds": lambda folder: watch_simulation(folder, centers=2, rounds=50),
     "centers": lambda folder: watch_simulation(folder, centers=12, rounds=3),
     "slices": lambda folder: {n: client_round(folder / str(n), "fedavg", n, 64, None) for n in (600, 6000)},
-    "memory": lambda folder: {
-        method: client_round(folder / method, method, 30_000, 224, BATCHES_FOR_MEMORY)
-        for method in ("fedavg", "pfls")
-    },
+    # PFLS holds the most: a teacher, a second network and the meta-step's copies.
+    "memory": lambda folder: client_round(folder / "pfls", "pfls", 30_000, 224, BATCHES_FOR_MEMORY),
 }
 
 

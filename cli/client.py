@@ -38,8 +38,10 @@ def take_part(
     say(f"Centre {center} is starting. Everything that it sends is logged in {kit.audit}.")
 
     from fedmed.client.hospital import Hospital
+    from fedmed.client.memory import return_large_blocks
     from fedmed.runtime.node import serve
 
+    return_large_blocks()
     hospital = Hospital(kit, say, out, keep_running=keep_running)
     serve(kit.root, hospital.app(), hospital.finished, say)
 

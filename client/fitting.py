@@ -26,7 +26,7 @@ def contribute(site: Site, request: Moments | Head, arrays: Arrays) -> tuple[Con
     if site.releasable(int(is_training.sum())) is None:
         return Contribution(patients=None), {}
     deep = _shared(site, request.run, arrays)[1].subset(is_training)
-    training = site.patients.samples.subset(is_training)
+    training = site.patients.without_pixels.subset(is_training)
     if isinstance(request, Moments):
         return Contribution(patients=len(training)), feature_moments(deep, training)
     head = _own_head(site, deep, training, arrays)
@@ -40,13 +40,13 @@ def fit(site: Site, request: Fit, arrays: Arrays) -> None:
         store_scores(site, request.fit, scores, dict.fromkeys(scores, EXTERNAL_THRESHOLD))
         return
 
-    key, study, samples = request.run, site.study, site.patients.samples
+    key, study, samples = request.run, site.study, site.patients.without_pixels
     trainer = take_trainer(site, key)
     run, network = trainer.run, trainer.final_network(group("download", arrays))
     del trainer
     is_training = ~site.patients.is_test[key.repeat]
     training, views = samples.subset(is_training), run.settings.test_views
-    deep = extract(network, samples, views)
+    deep = extract(network, site.patients.samples, views)
 
     shared, shared_deep = None, None
     if head := group("head", arrays):
@@ -82,7 +82,9 @@ def _score_shared_models(site: Site, key: RunKey, arrays: Arrays) -> dict[ModelN
     _, deep = _shared(site, key, arrays)
     scores: dict[ModelName, Array] = {"network": deep.network}
     if head := group("head", arrays):
-        scores["shared_signature"] = shared_scores(deep, site.patients.samples, group("pooled", arrays), head)
+        scores["shared_signature"] = shared_scores(
+            deep, site.patients.without_pixels, group("pooled", arrays), head
+        )
     return scores
 
 

@@ -41,19 +41,20 @@ class Patients:
         except OSError as error:
             raise write_error(kit.root, error) from error
         self._shape = images.shape
-        self._samples = replace(cohort.samples, images=images[:0].copy())
+        # For all that follows the network, where a subset would otherwise copy the pixels too.
+        self.without_pixels = replace(cohort.samples, images=images[..., :0, :0].copy())
 
     @property
     def samples(self) -> Samples:
         pixels = np.memmap(self._pixels, np.uint8, "c", shape=self._shape)
-        return replace(self._samples, images=np.asarray(pixels))
+        return replace(self.without_pixels, images=np.asarray(pixels))
 
     def held_out(self, repeat: int) -> Array:
         """The training patients whom the network never sees."""
         is_training, share = ~self.is_test[repeat], self.study.signature.calibration_share
         seed = derive_seed(self.study.split_seed, self.center, repeat, "calibration")
-        chosen = np.zeros(len(self.samples), bool)
-        chosen[is_training] = calibration_patients(self.samples.labels[is_training], share, seed)
+        chosen = np.zeros(len(self.without_pixels), bool)
+        chosen[is_training] = calibration_patients(self.without_pixels.labels[is_training], share, seed)
         return chosen
 
     def trains_network(self, repeat: int) -> Array:
@@ -64,7 +65,7 @@ class Patients:
 
     @cached_property
     def data_digest(self) -> str:
-        samples = self.samples
+        samples = self.without_pixels
         numbers = (
             samples.time,
             samples.event,
@@ -94,8 +95,9 @@ class Patients:
     @cached_property
     def _digests(self) -> list[str]:
         """Of each patient's label and pixels."""
-        hashes = [hashlib.sha256(bytes([label])) for label in self.samples.labels.tolist()]
-        for patient, image in zip(self.samples.patient_of_slice, self.samples.images, strict=True):
+        samples = self.samples
+        hashes = [hashlib.sha256(bytes([label])) for label in samples.labels.tolist()]
+        for patient, image in zip(samples.patient_of_slice, samples.images, strict=True):
             hashes[patient].update(image.tobytes())
         return [digest.hexdigest() for digest in hashes]
 

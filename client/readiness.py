@@ -32,5 +32,5 @@ def readiness(site: Site) -> Readiness:
 
 def _count(site: Site, chosen: Array) -> Headcount:
     patients = site.releasable(int(chosen.sum()))
-    positives = None if patients is None else int(site.patients.samples.labels[chosen].sum())
+    positives = None if patients is None else int(site.patients.without_pixels.labels[chosen].sum())
     return Headcount(patients=patients, positives=positives)

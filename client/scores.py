@@ -51,7 +51,7 @@ def analyse(site: Site, request: Analyse) -> Statistics:
     patients.expect(patients.data_digest, request.data_digest)
     scored = {repeat: _scored(site, keys) for repeat, keys in request.fits.items()}
     _publish(site, request, scored)
-    samples, is_test = patients.samples, patients.is_test[request.repeat]
+    samples, is_test = patients.without_pixels, patients.is_test[request.repeat]
     return Statistics(
         table=describe_patients(samples, is_test, patients.excluded, site.study, minimum),
         statistics=analyse_center(samples, is_test, scored[request.repeat], site.study, minimum),
@@ -86,7 +86,7 @@ def _publish(site: Site, request: Analyse, scored: Mapping[int, list[Scored]]) -
 
 
 def _rows(site: Site, scored: Mapping[int, list[Scored]]) -> Iterator[tuple[object, ...]]:
-    samples = site.patients.samples
+    samples = site.patients.without_pixels
     for repeat, models in scored.items():
         splits = ["test" if is_test else "train" for is_test in site.patients.is_test[repeat]]
         for one in models:
