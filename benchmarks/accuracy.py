@@ -46,7 +46,7 @@ def spread(values: Sequence[float]) -> str:
 def print_methods(results: Results) -> None:
     runs: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for trial, result in results:
-        if not trial.inverted:
+        if not trial.inverted and trial.name not in ABLATIONS:
             runs[trial.name].append(result["auc"])
     rows = [
         [name, str(len(seeds)), *(spread([mean_auc(s[m]) for s in seeds if m in s]) for m in MODELS)]
@@ -57,6 +57,17 @@ def print_methods(results: Results) -> None:
         centers = list(seeds[0]["network"])
         rows = [[m, *(f"{mean(s[m][c] for s in seeds):.3f}" for c in centers)] for m in (*MODELS, "clinical")]
         print_table(["PFLS by centre", *centers], rows)
+
+
+def print_ablations(results: Results) -> None:
+    """Each against its whole method with the same seed, which has the same start and the same batches."""
+    aucs = {(t.name, t.seed): mean_auc(result["auc"]["network"]) for t, result in results if not t.inverted}
+    rows = [
+        [t.name, f"{aucs[t.name, t.seed]:.3f}", f"{aucs[t.name, t.seed] - aucs[t.method, t.seed]:+.3f}"]
+        for t, _ in results
+        if t.name in ABLATIONS and (t.method, t.seed) in aucs
+    ]
+    print_table(["Change", "network", "Against the whole method"], rows)
 
 
 def print_inverted(results: Results) -> None:
@@ -88,6 +99,7 @@ def main() -> None:
     arguments = parse_arguments(__doc__)
     results = run_trials("accuracy", plan(), arguments)
     print_methods(results)
+    print_ablations(results)
     print_inverted(results)
     centers = load_centers(Trial("diameter", "local"), read_study(arguments.study), arguments.work)
     by_diameter = [auc(c.scored.labels, c.scored.clinical["diameter_mm"].to_numpy()) for _, c in centers]

@@ -1,7 +1,8 @@
 """Seconds per round with no training: fedmed against a stock Flower app, with one model and one set of keys.
 
-Both run on loopback with TLS and node keys, and a first round warms each up. Every centre shifts the weights
-by its own amount, because Flower does not send an object that the other side already holds.
+Ours is the transport, the signatures and the average; scale.py times whole rounds. Both run on loopback with
+TLS and node keys, and a first round warms each up. Every centre shifts the weights by its own amount, because
+Flower does not send an object that the other side already holds.
 """
 
 import argparse
@@ -62,8 +63,10 @@ def measure_exchange(centers: int = 3, rounds: int = 3) -> dict[str, float]:
         create_federation(root, [str(number + 1) for number in range(centers)], free_loopback_address())
         ours, stock = time_ours(root, weights, rounds), time_stock(root, weights, rounds)
     halved = with_precision(weights, "float16")
+    # Only the filters: an untrained BatchNorm holds zeros and ones, which round exactly.
     exact, rounded = (
-        np.concatenate([array.ravel() for array in each.values()]) for each in (weights, halved)
+        np.concatenate([array.ravel() for array in each.values() if array.ndim > 1])
+        for each in (weights, halved)
     )
     return {
         "exchange_seconds": ours,

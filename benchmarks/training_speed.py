@@ -75,7 +75,7 @@ class TrainingBench:
                 "direct": _later_round(direct),
             }
         )
-        # Over a study, the views that do not fit in the cache cost what they do without one.
+        # Once the cache is warm, the views that do not fit in it cost what they do without one.
         share = maps.turns_that_fit / maps.turns
         usual = share * seconds["cached"] + (1 - share) * seconds["uncached"]
         return {

@@ -154,10 +154,12 @@ def _shared_signatures(
     patients = [len(center.training) for center in centers.values()]
     pooled = pool_moments([feature_moments(seen[name], c.training) for name, c in centers.items()], patients)
     heads = {name: fit_head(seen[name], c.training, pooled, study.signature) for name, c in centers.items()}
-    head = average_heads(list(heads.values()), patients)
+    behind = {name: len(centers[name].training) for name in centers if heads[name]}
+    head = average_heads([heads[name] for name in behind], list(behind.values()))
+    shares = {name: behind.get(name, 0) / sum(behind.values()) for name in centers}
     return {
-        name: SharedSignature(network, seen[name], pooled, head, heads[name], count / sum(patients))
-        for name, count in zip(centers, patients, strict=True)
+        name: SharedSignature(network, seen[name], pooled, head, heads[name], shares[name])
+        for name in centers
     }
 
 

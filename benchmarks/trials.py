@@ -3,6 +3,7 @@
 import argparse
 import json
 import multiprocessing
+import os
 import time
 import traceback
 from collections.abc import Sequence
@@ -26,7 +27,10 @@ def parse_arguments(description: str | None) -> argparse.Namespace:
     parser.add_argument("table", type=Path)
     parser.add_argument("--study", type=Path, required=True)
     parser.add_argument(
-        "--work", type=Path, required=True, help="for cohorts and results; empty it to start anew"
+        "--work",
+        type=Path,
+        required=True,
+        help="for cohorts and results; empty it when the study, the table or fedmed changes",
     )
     parser.add_argument("--workers", type=int, default=1, help="processes; 0 only prints the results so far")
     parser.add_argument("--only", nargs="+", help="run these methods alone")
@@ -40,6 +44,7 @@ def run_trials(name: str, trials: Sequence[Trial], arguments: argparse.Namespace
     done = dict(map(json.loads, store.read_text().splitlines())) if store.exists() else {}
     keys = [fingerprint(asdict(trial)) for trial in trials]
     if arguments.workers:
+        os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // arguments.workers)))
         with ProcessPoolExecutor(arguments.workers, multiprocessing.get_context("spawn")) as pool:
             running = {
                 pool.submit(_timed, trial, arguments.study, arguments.work): key
