@@ -15,6 +15,7 @@ class HarmoFLSettings(MethodSettings):
         "As in FedAvg, with the images' Fourier amplitude harmonised across centres "
         "and each gradient taken at perturbed weights."
     )
+    paper = {"perturbation": 0.05}
 
     harmonise: bool = True
     band: float = Field(0.0, ge=0, le=1)

@@ -23,6 +23,7 @@ def test_the_paper_preset_gives_the_published_settings(read):
     assert (fedprox.batch_size, fedprox.local_epochs, fedprox.rounds, study.image.size) == (32, 1, 20, 224)
     assert (fedprox.server_momentum, fedavg.server_momentum) == (0.9, 0)
     assert (rflm.gan_steps, rflm.gan_betas, rflm.continue_from) == (40_000, (0.5, 0.999), "own")
+    assert settings_of(read(HEAD + 'preset = "paper"', methods=["harmofl"]), "harmofl").perturbation == 0.05
 
 
 def test_a_methods_table_beats_training_which_beats_the_preset(read):
