@@ -54,10 +54,3 @@ class Samples:
             patient_of_slice=np.searchsorted(patients, self.patient_of_slice[slices]),
             roi_size_mm=self.roi_size_mm[slices],
         )
-
-    def patient_means(self, per_slice: Array) -> Array:
-        """Average (N, ...) values over each patient's slices, giving (P, ...) float64."""
-        sums = np.zeros((len(self), *per_slice.shape[1:]))
-        np.add.at(sums, self.patient_of_slice, per_slice)
-        counts = np.bincount(self.patient_of_slice, minlength=len(self))
-        return sums / counts.reshape(-1, *[1] * (per_slice.ndim - 1))

@@ -18,6 +18,7 @@ from fedmed.protocol.stored import DamagedFile, read_checkpoint, write_checkpoin
 from fedmed.server.session import Session
 from fedmed.strategies.run import SyntheticImages
 
+# Any two models correlate perfectly on fewer.
 MIN_IMAGES = 3
 MAX_IMAGES = 10_000
 MAX_SIZE = 1024
@@ -74,7 +75,7 @@ def _gather(session: Session, path: Path, run_key: Callable[[str], RunKey]) -> t
     if (total := sum(sheet.released for sheet in sheets)) < MIN_IMAGES:
         raise FedmedError(
             f"The centres released {total} synthetic images, too few to train with. The log above says why. "
-            "Mend that, or leave out the method that needs them."
+            "If the screen dropped them, raise synthetic_count; or leave out the method that needs them."
         )
     gathered = Gathered(sheets=tuple(sheets))
     write_checkpoint(path, gathered, arrays)

@@ -110,7 +110,7 @@ def features(findings: Findings) -> Iterator[Block]:
     for method in dict.fromkeys(agreement.method for agreement in agreements):
         hosts = [agreement for agreement in agreements if agreement.method == method]
         # One host stands for all in the figure: the heatmaps of the others would fill pages.
-        yield from _feature_heatmaps(findings, max(hosts, key=_patients_in_heatmaps))
+        yield from _feature_heatmaps(max(hosts, key=_patients_in_heatmaps))
     classes = [(agreement, by) for agreement in agreements for by in agreement.features.classes]
     yield Table(
         "feature-correlations",
@@ -158,7 +158,7 @@ def _patients_in_heatmaps(agreement: Agreement) -> int:
     return sum(by.patients or 0 for by in agreement.features.classes if _heatmaps_of(by))
 
 
-def _feature_heatmaps(findings: Findings, agreement: Agreement) -> Iterator[Block]:
+def _feature_heatmaps(agreement: Agreement) -> Iterator[Block]:
     matrices = []
     for by in agreement.features.classes:
         for kind, heatmap in _heatmaps_of(by):

@@ -10,15 +10,12 @@ from torch import Tensor
 from fedmed.models.device import best_device, place
 from fedmed.models.network import load_weights
 from fedmed.protocol.arrays import Array, Arrays, group, nest
-from fedmed.protocol.errors import FedmedError
 from fedmed.protocol.exhibits import Exhibits, Matrix
 from fedmed.strategies.aggregator import Aggregator, weighted_mean
 from fedmed.strategies.rflm import RFLMSettings
 from fedmed.strategies.rflm.adjacency import correlation_target, learn_adjacency, normalise_rows
 from fedmed.strategies.run import Run, SyntheticImages, Update
 
-# Any two images correlate perfectly.
-MIN_IMAGES = 3
 MAX_BATCH = 128
 # An absent centre's robust model is mixed anew only if its row gave this much to the centres present.
 MIN_WEIGHT_PRESENT = 0.1
@@ -36,17 +33,9 @@ class RFLMAggregator(Aggregator[RFLMSettings]):
 
     def take_synthetic_images(self, released: Mapping[str, SyntheticImages]) -> None:
         sets = [released[center].images for center in self.centers if center in released]
-        count = sum(map(len, sets))
-        if count < MIN_IMAGES and self.settings.adjacency != "uniform":
-            raise FedmedError(
-                f"RFLM needs at least {MIN_IMAGES} synthetic images to compare the centres' models, and the "
-                f"centres released {count}. Have one hospital allow synthetic images in its policy; if the "
-                "screen for copies dropped them, raise synthetic_count under [rflm]; or take rflm out of "
-                "methods."
-            )
         images = [image.expand(3, -1, -1) for part in sets for image in torch.tensor(part)]
         # Dealt out in turn, so that every batch mixes the centres.
-        batches = math.ceil(count / MAX_BATCH)
+        batches = math.ceil(len(images) / MAX_BATCH)
         self.batches = [torch.stack(images[first::batches]).to(self.device) for first in range(batches)]
 
     def download(self, center: str) -> Arrays:

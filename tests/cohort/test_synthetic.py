@@ -22,7 +22,8 @@ def test_the_classes_differ_in_look_but_overlap(tmp_path):
     assert pd.read_csv(table).groupby("center").size().is_unique
     prepare_cohort(table, tmp_path / "cohort", STUDY, workers=1)
     samples = load_samples(tmp_path / "cohort", STUDY).samples
-    density = samples.patient_means(samples.images[:, 0, 10:22, 10:22].mean(axis=(1, 2)))
+    by_slice = pd.Series(samples.images[:, 0, 10:22, 10:22].mean(axis=(1, 2)))
+    density = by_slice.groupby(samples.patient_of_slice).mean()
     assert 0.75 < roc_auc_score(samples.labels, -density) < 0.97
     assert samples.event[samples.labels == 1].mean() > samples.event[samples.labels == 0].mean()
 

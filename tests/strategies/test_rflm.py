@@ -11,7 +11,6 @@ from torch.nn.functional import cross_entropy
 
 from fedmed.models.network import weights_of
 from fedmed.protocol.arrays import group, nest
-from fedmed.protocol.errors import FedmedError
 from fedmed.strategies.rflm.adjacency import correlation_target, learn_adjacency
 from fedmed.strategies.run import SyntheticImages, Update
 from support.methods import (
@@ -165,5 +164,3 @@ def test_some_centres_may_release_nothing_but_not_all():
     np.testing.assert_allclose(
         adjacency_of(aggregator.aggregate(1, updates_for(aggregator, "ABC"))).sum(1), 1
     )
-    with pytest.raises(FedmedError, match=r"released 0\. Have one hospital allow"):
-        aggregator.take_synthetic_images({"A": nothing})

@@ -1,10 +1,12 @@
 import errno
 import os
+import re
 from itertools import pairwise
 
 import numpy as np
 import pytest
 
+from fedmed.client.gate import Gate
 from fedmed.protocol.errors import FedmedError
 from fedmed.strategies.run import Update
 from fedmed.strategies.trainer import Trainer
@@ -139,6 +141,30 @@ def test_a_bad_update_is_left_out_and_named(pair, no_report, monkeypatch):
         np.testing.assert_array_equal(received, sent)
 
 
+@pytest.mark.parametrize(
+    ("step", "name", "spoil", "reason"),
+    [
+        ("moments", "mean", lambda array: array[1:], "its arrays have the wrong names or shapes"),
+        ("head", "weights", lambda array: array * np.nan, "its arrays hold NaN or infinity"),
+        ("synthesize", "labels", lambda array: array[1:], "its images have the wrong shape"),
+    ],
+)
+def test_other_bad_arrays_are_left_out_too(pair, no_report, monkeypatch, step, name, spoil, reason):
+    release = Gate.release
+
+    def spoiling(self, asked, reply, arrays, policy):
+        if (self.center, asked.request().step) == ("B", step):
+            arrays = arrays | {name: spoil(arrays[name])}
+        return release(self, asked, reply, arrays, policy)
+
+    monkeypatch.setattr(Gate, "release", spoiling)
+    pair.set_up(methods=["rflm" if step == "synthesize" else "fedavg"], rounds=1).run()
+
+    assert [event["text"] for event in pair.events("refused")] == [f"Left out centre B: {reason}."]
+    assert "shared_signature" in set(pair.scores("A").model)
+    assert np.isfinite(pair.scores("A").score).all()
+
+
 def test_an_absent_centre_rejoins_and_the_report_shows_its_absence(trio):
     def meddle(center, request, answer):
         reply = answer()
@@ -153,7 +179,7 @@ def test_an_absent_centre_rejoins_and_the_report_shows_its_absence(trio):
     assert "it did not answer before the deadline" in (trio.server / "report.html").read_text()
 
 
-def test_a_centre_of_three_patients_or_one_class_does_not_stop_the_study(trio):
+def test_a_centre_of_three_patients_or_one_class_does_not_stop_the_study(trio, capsys):
     patients = trio.patients
     unwanted = (patients.center == "B") & (patients.label == "benign")
     trio.patients = patients[~unwanted].drop(patients.index[patients.center == "C"][3:])
@@ -165,3 +191,6 @@ def test_a_centre_of_three_patients_or_one_class_does_not_stop_the_study(trio):
     assert table.groupby("center").auc.count().to_dict() == {"A": 2, "B": 0, "C": 0}
     assert table.query("center == 'C'").patients.isna().all()
     assert len(trio.scores("C").patient_id.unique()) == 3
+    log = capsys.readouterr().out
+    assert len(re.findall(r"Adjacency:\s+A +B +C\n(?: +[ABC](?: +[01]\.\d\d){3}\n){3}", log)) == 2
+    assert re.search(r"A +loss \S+ +key layers .+; kept \d+% of slices", log)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from pydantic import ValidationError
 
 import fedmed.client
@@ -36,7 +37,7 @@ def listen(sent):
 
 def test_no_identifier_leaves_in_any_kind_of_reply_and_each_is_audited(pair):
     sent = []
-    pair.set_up(methods=["rflm"], rounds=1, lent=["rflm"]).run(listen(sent))
+    pair.set_up(methods=["rflm", "pfls"], rounds=2, lent=["rflm"]).run(listen(sent))
 
     assert {request.step for _, request, _ in pair.sent} == {
         step.model_fields["step"].default for step in requests.Request.__args__
@@ -101,6 +102,15 @@ def test_if_no_centre_releases_images_nothing_is_trained(pair):
         pair.set_policy(center, "synthetic_images", False)
     with pytest.raises(FedmedError, match="RFLM needs synthetic images, and no centre will release any"):
         pair.run()
+    assert pair.asked("train") == []
+
+
+def test_if_the_screen_drops_every_image_nothing_is_trained(pair, monkeypatch):
+    monkeypatch.setattr(
+        "fedmed.strategies.rflm.release.find_copies", lambda images, *_: torch.ones(len(images), dtype=bool)
+    )
+    with pytest.raises(FedmedError, match="released 0 synthetic images, too few"):
+        pair.set_up(methods=["fedavg", "rflm"]).run()
     assert pair.asked("train") == []
 
 
