@@ -1,5 +1,9 @@
 """From a finished training to this centre's bundle and scores, and its part in the shared signature."""
 
+import gc
+
+import numpy as np
+
 from fedmed.client.scores import BUNDLE_FOLDER, store_scores
 from fedmed.client.site import Site
 from fedmed.client.training import take_trainer
@@ -44,9 +48,10 @@ def fit(site: Site, request: Fit, arrays: Arrays) -> None:
     trainer = take_trainer(site, key)
     run, network = trainer.run, trainer.final_network(group("download", arrays))
     del trainer
+    gc.collect()  # A trainer's parts may point back at it, and it holds the training pixels.
     is_training = ~site.patients.is_test[key.repeat]
     training, views = samples.subset(is_training), run.settings.test_views
-    deep = extract(network, site.patients.samples, views)
+    deep = _extract_all(site, network, views)
 
     shared, shared_deep = None, None
     if head := group("head", arrays):
@@ -97,7 +102,10 @@ def _shared(site: Site, key: RunKey, arrays: Arrays) -> tuple[Network, Deep]:
     run = site.run(key)
     network = shared_network(run, group("download", arrays), site.device)
     if key.fingerprint not in site.shared_features:
-        site.shared_features = {
-            key.fingerprint: extract(network, site.patients.samples, run.settings.test_views)
-        }
+        site.shared_features = {key.fingerprint: _extract_all(site, network, run.settings.test_views)}
     return network, site.shared_features[key.fingerprint]
+
+
+def _extract_all(site: Site, network: Network, views: int) -> Deep:
+    parts = [extract(network, samples, views) for samples in site.patients.in_parts()]
+    return Deep(np.concatenate([p.features for p in parts]), np.concatenate([p.network for p in parts]))

@@ -2,8 +2,10 @@
 
 import hashlib
 import hmac
+import math
 import secrets
 import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -19,6 +21,8 @@ from fedmed.protocol.files import write_atomically, write_error
 from fedmed.protocol.fingerprint import derive_seed, fingerprint
 from fedmed.protocol.layout import KitFolder
 from fedmed.protocol.study import Study
+
+PART_BYTES = 200_000_000
 
 
 class Patients:
@@ -48,6 +52,13 @@ class Patients:
     def samples(self) -> Samples:
         pixels = np.memmap(self._pixels, np.uint8, "c", shape=self._shape)
         return replace(self.without_pixels, images=np.asarray(pixels))
+
+    def in_parts(self) -> Iterator[Samples]:
+        """All patients in order, so few at a time that their pixels take little memory."""
+        everyone = np.arange(len(self.without_pixels))
+        count = min(math.ceil(math.prod(self._shape) / PART_BYTES), len(everyone))
+        for part in np.array_split(everyone, count):
+            yield self.samples.subset(np.isin(everyone, part))
 
     def held_out(self, repeat: int) -> Array:
         """The training patients whom the network never sees."""
