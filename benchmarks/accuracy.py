@@ -14,13 +14,16 @@ from fedmed.strategies.study_file import read_study
 
 FURTHER_SEEDS = (4001, 4002)
 MODELS = ("network", "signature", "shared_signature", "fusion")
+CONSTANT = {"schedule": "constant"}
+DIRECT = {"meta_gradient": "unrolled", "meta_every": 1, "cache_megabytes": 0}
 ABLATIONS = {
     "pfls without RKTM": ("pfls", {"rktm": False}),
     "pfls without KSDL": ("pfls", {"ksdl": False}),
     "pfls without freezing": ("pfls", {"key_layers": 0}),
     "rflm, uniform adjacency": ("rflm", {"adjacency": "uniform"}),
     "rflm, raw correlation": ("rflm", {"adjacency": "correlation"}),
-    "pfls, direct reading": ("pfls", {"meta_gradient": "unrolled", "meta_every": 1, "cache_megabytes": 0}),
+    **{f"{method}, constant rate": (method, CONSTANT) for method in ("local", "pfedme", "pfls")},
+    "pfls, direct reading, constant rate": ("pfls", DIRECT | CONSTANT),
 }
 
 
@@ -32,7 +35,7 @@ def plan() -> list[Trial]:
         *(Trial(m, m, inverted=bad) for bad in (("A",), ("A", "B")) for m in ("rflm", "fedavg")),
         Trial("fedavg, labels shuffled", "fedavg", shuffled=True, signatures={"": {}}),
         Trial("all data pooled", "local", pooled=True),
-        *(Trial(m, m, seed=seed, signatures={"": {}}) for seed in FURTHER_SEEDS for m in repeated),
+        *(Trial(m, m, seed=seed) for seed in FURTHER_SEEDS for m in repeated),
         *(Trial(name, method, settings) for name, (method, settings) in ABLATIONS.items()),
     ]
 

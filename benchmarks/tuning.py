@@ -40,6 +40,10 @@ OWN: dict[str, tuple[Settings, list[Settings]]] = {
     "harmofl": ({"harmonise": True, "perturbation": 0.05}, [{"harmonise": False}, {"perturbation": 0.01}]),
     "pfedme": ({"proximal_weight": 1.0, "outer_step": 0.5}, [{"proximal_weight": 0.1}, {"outer_step": 1.0}]),
 }
+# These end with a centre's own last network, whose noise no average removes, so BEST may not suit them.
+PERSONAL: dict[str, Settings] = {"pfls": OWN["pfls"][0], "pfedme": OWN["pfedme"][0], "local": {}}
+# Half the patients give half the steps, which favours a constant rate. Half the batch restores them.
+FULL_STEPS: list[Settings] = [{"batch_size": 16, "schedule": name} for name in ("cosine", "constant")]
 
 
 def label(change: Settings) -> str:
@@ -61,6 +65,15 @@ def candidates(fold: int) -> list[Trial]:
             Trial(label(change), method, START | BEST | start | change, SMALL, fold=fold)
             for method, (start, changes) in OWN.items()
             for change in ({}, *changes)
+        ),
+        *(
+            Trial(label({"schedule": "cosine"}), method, START | start, SMALL, fold=fold)
+            for method, start in PERSONAL.items()
+        ),
+        Trial("start", "local", START | BEST, SMALL, fold=fold),
+        *(
+            Trial(label(change), "pfls", START | PERSONAL["pfls"] | change, SMALL, fold=fold)
+            for change in FULL_STEPS
         ),
     ]
 

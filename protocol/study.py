@@ -8,6 +8,7 @@ from fedmed.protocol.base import NO_METHOD, ModelName, Name, Record
 
 Rounds = Annotated[int, Field(ge=1, le=10_000)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Schedule = Literal["constant", "cosine"]
 
 
 class ImageSettings(Record):
@@ -33,7 +34,7 @@ class TrainingSettings(Record):
     learning_rate: PositiveFloat = 1e-3
     weight_decay: float = Field(1e-4, ge=0)
     momentum: Share = 0.0
-    schedule: Literal["constant", "cosine"] = "constant"
+    schedule: Schedule = "constant"
     batch_size: int = Field(32, ge=2)
     local_epochs: int = Field(1, ge=1, le=1000)
     augment: bool = True

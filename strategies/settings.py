@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from fedmed.protocol.study import ImageSettings, Rounds, TrainingSettings
+from fedmed.protocol.study import ImageSettings, Rounds, Schedule, TrainingSettings
 
 
 class MethodSettings(TrainingSettings):
@@ -27,3 +27,9 @@ class MethodSettings(TrainingSettings):
     def network(self, image: ImageSettings) -> dict[str, Any]:
         """The fields of the NetworkSpec that differ from a plain ResNet-18."""
         return {}
+
+
+class PersonalSettings(MethodSettings):
+    """For a method that ends with a centre's own last network, whose noise no average removes."""
+
+    schedule: Schedule = "cosine"

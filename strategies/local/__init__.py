@@ -1,10 +1,10 @@
 """No sharing: the yardstick for whether federating helped."""
 
 from fedmed.strategies.registry import Method
-from fedmed.strategies.settings import MethodSettings
+from fedmed.strategies.settings import PersonalSettings
 
 
-class LocalSettings(MethodSettings):
+class LocalSettings(PersonalSettings):
     title = "Local"
     summary = "Each centre trained on its own patients alone."
     sends_weights = False

@@ -3,10 +3,10 @@
 from pydantic import Field, NonNegativeFloat
 
 from fedmed.strategies.registry import Method
-from fedmed.strategies.settings import MethodSettings
+from fedmed.strategies.settings import PersonalSettings
 
 
-class PFedMeSettings(MethodSettings):
+class PFedMeSettings(PersonalSettings):
     title = "pFedMe"
     summary = (
         "Each centre trained a personal model held near its copy of the shared weights, "

@@ -5,10 +5,10 @@ from typing import Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from fedmed.strategies.registry import Method
-from fedmed.strategies.settings import MethodSettings
+from fedmed.strategies.settings import PersonalSettings
 
 
-class PflsSettings(MethodSettings):
+class PflsSettings(PersonalSettings):
     title = "PFLS"
     summary = (
         "Each centre trained a personal network in two stages per round: it matched DINOv2's feature maps "

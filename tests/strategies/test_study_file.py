@@ -84,3 +84,12 @@ def test_a_missing_file_is_named(tmp_path):
 def test_the_reference_study_reads_as_it_is(reference_data):
     study = read_study(reference_data / "lidc" / "study.toml")
     assert [settings_of(study, name).rounds for name in study.methods] == [10, 10]
+
+
+@pytest.mark.parametrize(
+    ("keys", "schedules"),
+    [("", ["constant", "cosine"]), ('[training]\nschedule = "constant"', ["constant", "constant"])],
+)
+def test_a_personal_model_has_a_falling_rate_unless_the_study_says_otherwise(read, keys, schedules):
+    study = read(HEAD + keys, methods=["fedavg", "pfls"])
+    assert [settings_of(study, method).schedule for method in study.methods] == schedules
