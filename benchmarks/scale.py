@@ -33,8 +33,8 @@ window = [-1000, 400]
 [analysis]
 cross_center_methods = []
 """
-# A whole epoch of 30,000 slices at 224 px takes a CPU most of an hour, and needs no more memory than this.
-BATCHES_FOR_MEMORY = 8
+# A whole epoch of 30,000 slices at 224 px takes a CPU hours. Its further batches repeat these.
+BATCHES_FOR_MEMORY = 4
 
 
 def write_study(folder: Path, centers: int, patients: int, slices: int, **study: Any) -> tuple[Path, Path]:
