@@ -26,8 +26,21 @@ def new_trainer(folder, form, **settings):
     return rounds.trainers["A"]
 
 
+def in_float64(rktm):
+    """In float32, rounding puts some ReLUs on the other side of zero, which moves the gradient by percents."""
+    lookup = rktm.maps.lookup
+
+    def lookup_doubles(slices, epoch):
+        batch, maps = lookup(slices, epoch)
+        return replace(batch, images=batch.images.double()), maps.double()
+
+    rktm.maps.lookup = lookup_doubles
+    rktm.student.double()
+    rktm.weights.double()
+
+
 def loss_after_trial(form, student, networks, batch, maps):
-    student, images, maps = copy.deepcopy(student).double(), batch.images.double(), maps.double()
+    student, images = copy.deepcopy(student), batch.images
     weights = networks(maps).detach() / (len(maps) * PAIRS)
     optimizer = torch.optim.SGD(student.parameters(), RATE)
     for class_weight, match_weight in TRIAL_STEPS[form]:
@@ -43,11 +56,12 @@ def loss_after_trial(form, student, networks, batch, maps):
 @pytest.mark.parametrize("form", TRIAL_STEPS)
 def test_the_gradient_that_reaches_f_and_g_matches_finite_differences(tmp_path, form):
     rktm = new_trainer(tmp_path, form, mixed_precision=False).rktm
-    student, networks = copy.deepcopy(rktm.student), copy.deepcopy(rktm.weights).double()
+    in_float64(rktm)
+    student, networks = copy.deepcopy(rktm.student), copy.deepcopy(rktm.weights)
     batch, maps = rktm.maps.lookup(torch.arange(6), 0)
     gradients = {}
     rktm.meta_optimizer.register_step_pre_hook(
-        lambda *_: gradients.update({name: p.grad.double() for name, p in rktm.weights.named_parameters()})
+        lambda *_: gradients.update({name: p.grad.clone() for name, p in rktm.weights.named_parameters()})
     )
     rktm.train(1)
 
@@ -66,7 +80,7 @@ def test_the_gradient_that_reaches_f_and_g_matches_finite_differences(tmp_path, 
             losses.append(loss_after_trial(form, student, moved, batch, maps))
         slope = sum((gradients[name] * change).sum().item() for name, change in direction.items())
         assert abs(slope) > 1e-7
-        assert slope == pytest.approx((losses[0] - losses[1]) / (2 * step), rel=0.01)
+        assert slope == pytest.approx((losses[0] - losses[1]) / (2 * step), rel=1e-3)
 
 
 def trial_after_backward(trainer):
