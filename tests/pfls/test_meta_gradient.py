@@ -27,7 +27,7 @@ def new_trainer(folder, form, **settings):
 
 
 def in_float64(rktm):
-    """In float32, rounding puts some ReLUs on the other side of zero, which moves the gradient by percents."""
+    """Float32 rounding can put a ReLU on the other side of zero, and so move the gradient."""
     lookup = rktm.maps.lookup
 
     def lookup_doubles(slices, epoch):
