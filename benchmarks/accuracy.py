@@ -58,7 +58,10 @@ def print_methods(results: Results) -> None:
     print_table(["Method", "Seeds", *MODELS], rows)
     if seeds := runs.get("pfls"):
         centers = list(seeds[0]["network"])
-        rows = [[m, *(f"{mean(s[m][c] for s in seeds):.3f}" for c in centers)] for m in (*MODELS, "clinical")]
+        rows = [
+            [m, *(f"{mean(s[m][c] for s in seeds if m in s):.3f}" for c in centers)]
+            for m in (*MODELS, "clinical")
+        ]
         print_table(["PFLS by centre", *centers], rows)
 
 
