@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import mean
 from typing import Any
 
+from training_speed import DIRECT
 from trial import Trial, load_centers, mean_auc
 from trials import Results, parse_arguments, print_table, run_trials
 
@@ -15,7 +16,6 @@ from fedmed.strategies.study_file import read_study
 FURTHER_SEEDS = (4001, 4002)
 MODELS = ("network", "signature", "shared_signature", "fusion")
 CONSTANT = {"schedule": "constant"}
-DIRECT = {"meta_gradient": "unrolled", "meta_every": 1, "cache_megabytes": 0}
 ABLATIONS = {
     "pfls without RKTM": ("pfls", {"rktm": False}),
     "pfls without KSDL": ("pfls", {"ksdl": False}),
