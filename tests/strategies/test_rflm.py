@@ -154,7 +154,7 @@ def test_centres_with_inverted_labels_end_with_little_weight(inverted):
     assert scores[LABELS == 1].min() > scores[LABELS == 0].max()
 
 
-def test_some_centres_may_release_nothing_but_not_all():
+def test_a_centre_may_release_nothing_and_others_grey_or_colour():
     aggregator = aggregator_of(tiny_run("rflm"), "ABC")
     samples = make_samples(70)
     nothing = SyntheticImages(samples.images[:0], samples.labels[:0], 24)
