@@ -1,7 +1,5 @@
 """From a finished training to this centre's bundle and scores, and its part in the shared signature."""
 
-import gc
-
 import numpy as np
 
 from fedmed.client.scores import BUNDLE_FOLDER, store_scores
@@ -47,8 +45,7 @@ def fit(site: Site, request: Fit, arrays: Arrays) -> None:
     key, study, samples = request.run, site.study, site.patients.without_pixels
     trainer = take_trainer(site, key)
     run, network = trainer.run, trainer.final_network(group("download", arrays))
-    del trainer
-    gc.collect()  # A trainer's parts may point back at it, and it holds the training pixels.
+    del trainer  # It holds the training pixels.
     is_training = ~site.patients.is_test[key.repeat]
     training, views = samples.subset(is_training), run.settings.test_views
     deep = _extract_all(site, network, views)

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Generic
 
@@ -38,7 +39,13 @@ class Trainer(Generic[S]):
         self.cache = cache
         self.slices = Slices(samples, device)
         self.network = self.new_network()
-        self._mixed_precision = self.settings.mixed_precision and has_bfloat16(device)
+        # Not a method: a part that kept it would form a cycle, which holds on to the pixels.
+        self.autocast = partial(
+            torch.autocast,
+            device.type,
+            torch.bfloat16,
+            enabled=self.settings.mixed_precision and has_bfloat16(device),
+        )
 
     def train(self, round_number: int, download: Arrays) -> Update:
         self.receive(download)
@@ -132,9 +139,6 @@ class Trainer(Generic[S]):
         network = self.new_network()
         load_weights(network, weights)
         return network.eval()
-
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self._mixed_precision)
 
 
 def shared_network(run: Run[S], download: Arrays, device: torch.device) -> Network:

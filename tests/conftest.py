@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -19,3 +20,11 @@ def reference_data():
     if not folder:
         pytest.skip("FEDMED_REFERENCE_DATA does not name the folder of reference data")
     return Path(folder)
+
+
+@pytest.fixture
+def without_collector():
+    """So that only reference counts free an object, and a cycle shows."""
+    gc.disable()
+    yield
+    gc.enable()

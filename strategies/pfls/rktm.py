@@ -20,9 +20,10 @@ META_EPSILON = 1e-14
 
 
 class Rktm:
+    """It keeps no reference to its trainer: a cycle would hold the pixels until Python next collects."""
+
     def __init__(self, trainer: Trainer[PflsSettings]) -> None:
         run, settings = trainer.run, trainer.settings
-        self.trainer = trainer
         self.settings = settings
         # The projections start alike at all centres, so that they pull the networks the same way.
         with seeded(run.seed("transfer networks")):
@@ -37,9 +38,11 @@ class Rktm:
             self.weights.parameters(), settings.meta_learning_rate, eps=META_EPSILON, fused=True
         )
 
-    def train(self, round_number: int) -> tuple[dict[str, float], list[float]]:
+    def train(
+        self, trainer: Trainer[PflsSettings], round_number: int
+    ) -> tuple[dict[str, float], list[float]]:
         """The stage's mean losses, and each student map's mean layer weight."""
-        trainer, settings = self.trainer, self.settings
+        settings = self.settings
         rate = trainer.learning_rate(round_number)
         layer_totals = torch.zeros(len(TAP_NAMES), device=trainer.device)
         steps = seen = 0

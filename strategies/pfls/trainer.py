@@ -53,7 +53,7 @@ class PflsTrainer(Trainer[PflsSettings]):
         """Stage I, which also chooses the key layers. Without RKTM it is plain training, with none."""
         if self.rktm is None:
             return self.fit(round_number, self.step, self.network.parameters())
-        metrics, layer_weights = self.rktm.train(round_number)
+        metrics, layer_weights = self.rktm.train(self, round_number)
         weight_of = dict(zip(TAP_NAMES, layer_weights, strict=True))
         # The sort is stable, so of equal layers the earlier wins.
         self.key_layers = sorted(TAP_NAMES, key=lambda name: -weight_of[name])[: self.settings.key_layers]

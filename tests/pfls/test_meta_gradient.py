@@ -55,7 +55,8 @@ def loss_after_trial(form, student, networks, batch, maps):
 
 @pytest.mark.parametrize("form", TRIAL_STEPS)
 def test_the_gradient_that_reaches_f_and_g_matches_finite_differences(tmp_path, form):
-    rktm = new_trainer(tmp_path, form, mixed_precision=False).rktm
+    trainer = new_trainer(tmp_path, form, mixed_precision=False)
+    rktm = trainer.rktm
     in_float64(rktm)
     student, networks = copy.deepcopy(rktm.student), copy.deepcopy(rktm.weights)
     batch, maps = rktm.maps.lookup(torch.arange(6), 0)
@@ -63,7 +64,7 @@ def test_the_gradient_that_reaches_f_and_g_matches_finite_differences(tmp_path, 
     rktm.meta_optimizer.register_step_pre_hook(
         lambda *_: gradients.update({name: p.grad.clone() for name, p in rktm.weights.named_parameters()})
     )
-    rktm.train(1)
+    rktm.train(trainer, 1)
 
     generator, step = torch.Generator().manual_seed(0), 1e-6
     for part in ("channels", "layers"):

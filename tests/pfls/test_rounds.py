@@ -1,4 +1,5 @@
 import re
+import weakref
 
 import numpy as np
 import pytest
@@ -134,6 +135,14 @@ def test_the_server_averages_and_shows_what_the_centres_chose(tmp_path, average,
     assert exhibits.remarks == {"A": "key layers stem, stage3; kept 87% of slices"}
     (matrix,) = exhibits.matrices
     assert (matrix.rows, [row[0] for row in matrix.values]) == (("A", "B", "C"), [1.5, None, None])
+
+
+def test_a_trainer_and_its_pixels_are_freed_as_soon_as_it_is_dropped(tmp_path, without_collector):
+    rounds = pfls_rounds(tmp_path)
+    rounds.play(1)
+    rounds.play(2)
+    slices = weakref.ref(rounds.trainers.pop("A").slices)
+    assert slices() is None
 
 
 def test_it_learns_to_tell_unseen_patients_apart(tmp_path):

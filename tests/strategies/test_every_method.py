@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -102,6 +103,16 @@ def test_a_real_network_is_rebuilt_from_its_spec_and_weights(method, tmp_path):
     else:
         with pytest.raises(RuntimeError, match="Missing key"):
             shared_network(run, download, CPU)
+
+
+@pytest.mark.parametrize("method", NAMES)
+def test_a_trainer_and_its_pixels_are_freed_as_soon_as_it_is_dropped(method, without_collector):
+    run = tiny_run(method)
+    aggregator, trainers = aggregator_of(run, "A"), {"A": trainer_of(run)}
+    play(aggregator, trainers, 1)
+    play(aggregator, trainers, 2)
+    slices = weakref.ref(trainers.pop("A").slices)
+    assert slices() is None
 
 
 def test_settings_import_without_torch():
