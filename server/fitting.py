@@ -21,7 +21,7 @@ class Fitted:
 
 
 @dataclass(frozen=True)
-class _SharedSignature:
+class _AveragedHead:
     """With no arrays if no centre gave a head."""
 
     absent: list[str]
@@ -39,7 +39,7 @@ def fit_signatures(course: MethodCourse, aggregator: Aggregator[MethodSettings])
         return Fitted(key, course.run.repeat, frozenset(centers))
 
     session.stage(f"Fitting the signatures of {course.title}", key.method)
-    shared = _shared_signature(course, aggregator) if shares_network else _SharedSignature(absent=[])
+    shared = _averaged_head(course, aggregator) if shares_network else _AveragedHead(absent=[])
     if shared.absent:
         # A head that lacks a centre's part is another fit than the whole one.
         key = FitKey(
@@ -77,18 +77,18 @@ def _fingerprint(course: MethodCourse) -> str:
     )
 
 
-def _shared_signature(course: MethodCourse, aggregator: Aggregator[MethodSettings]) -> _SharedSignature:
+def _averaged_head(course: MethodCourse, aggregator: Aggregator[MethodSettings]) -> _AveragedHead:
     network, download = course.run.initial_network(), nest("download", aggregator.shared_download())
     moments, patients, absent = _contributions(course, Moments, download, moments_layout(network))
     if not moments:
-        return _SharedSignature(absent)
+        return _AveragedHead(absent)
     pooled = nest("pooled", pool_moments(moments, list(patients.values())))
     heads, patients, headless = _contributions(course, Head, download | pooled, head_layout(network))
     if not heads:
-        return _SharedSignature(absent + headless)
+        return _AveragedHead(absent + headless)
     shares = {center: count / sum(patients.values()) for center, count in patients.items()}
     head = nest("head", average_heads(heads, list(patients.values())))
-    return _SharedSignature(absent + headless, pooled | head, shares)
+    return _AveragedHead(absent + headless, pooled | head, shares)
 
 
 def _contributions(
