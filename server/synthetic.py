@@ -75,7 +75,8 @@ def _gather(session: Session, path: Path, run_key: Callable[[str], RunKey]) -> t
     if (total := sum(sheet.released for sheet in sheets)) < MIN_IMAGES:
         raise FedmedError(
             f"The centres released {total} synthetic images, too few to train with. The log above says why. "
-            "If the screen dropped them, raise synthetic_count; or leave out the method that needs them."
+            "If the screen dropped them, raise synthetic_count in the method's table of the study file; "
+            "or leave out the method that needs them."
         )
     gathered = Gathered(sheets=tuple(sheets))
     write_checkpoint(path, gathered, arrays)
