@@ -138,6 +138,7 @@ def test_an_absent_centre_has_no_column_and_follows_those_it_trusted():
 
 @pytest.mark.parametrize("inverted", ["A", "AB"])
 def test_centres_with_inverted_labels_end_with_little_weight(inverted):
+    # With the default pull, this toy's adjacency can jump for a round. The benchmark runs the default.
     run = tiny_run("rflm", optimizer="adamw", learning_rate=0.02, batch_size=4, distance_weight=0.1)
     cohorts = {center: make_samples(24, seed=i) for i, center in enumerate("ABCDE")}
     for center in inverted:
