@@ -1,7 +1,8 @@
-"""Test AUC of every method, of their parts, and with mislabelled centres. Nothing is chosen by it."""
+"""Test AUC of every method, of their parts, and with mislabelled centres. Tuning is in tuning.py."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import mean
 from typing import Any
 
@@ -23,8 +24,15 @@ ABLATIONS = {
     "rflm, uniform adjacency": ("rflm", {"adjacency": "uniform"}),
     "rflm, raw correlation": ("rflm", {"adjacency": "correlation"}),
     **{f"{method}, constant rate": (method, CONSTANT) for method in ("local", "pfedme", "pfls")},
-    "pfls, direct reading, constant rate": ("pfls", DIRECT | CONSTANT),
 }
+# The fast path against the direct reading, in pairs that differ in nothing else.
+PAIRS = [
+    (fast, replace(fast, name=f"{fast.name}, direct reading", settings={**fast.settings, **DIRECT}))
+    for fast in (
+        Trial("pfls, constant rate", "pfls", CONSTANT),
+        *(Trial("pfls", "pfls", seed=seed) for seed in FURTHER_SEEDS),
+    )
+]
 
 
 def plan() -> list[Trial]:
@@ -35,8 +43,10 @@ def plan() -> list[Trial]:
         *(Trial(m, m, inverted=bad) for bad in (("A",), ("A", "B")) for m in ("rflm", "fedavg")),
         Trial("fedavg, labels shuffled", "fedavg", shuffled=True, signatures={"": {}}),
         Trial("all data pooled", "local", pooled=True),
+        Trial("all data pooled, constant rate", "local", CONSTANT, pooled=True),
         *(Trial(m, m, seed=seed) for seed in FURTHER_SEEDS for m in repeated),
         *(Trial(name, method, settings) for name, (method, settings) in ABLATIONS.items()),
+        *(direct for _, direct in PAIRS),
     ]
 
 
@@ -49,7 +59,7 @@ def spread(values: Sequence[float]) -> str:
 def print_methods(results: Results) -> None:
     runs: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for trial, result in results:
-        if not trial.inverted and trial.name not in ABLATIONS:
+        if not trial.inverted and (trial.pooled or not trial.settings):
             runs[trial.name].append(result["auc"])
     rows = [
         [name, str(len(seeds)), *(spread([mean_auc(s[m]) for s in seeds if m in s]) for m in MODELS)]
@@ -63,6 +73,15 @@ def print_methods(results: Results) -> None:
             for m in (*MODELS, "clinical")
         ]
         print_table(["PFLS by centre", *centers], rows)
+        print(f"Clinical variables: {mean(mean_auc(s['clinical']) for s in seeds if 'clinical' in s):.3f}\n")
+
+
+def print_shared_leads(results: Results) -> None:
+    aucs = [r["auc"] for trial, r in results if "shared_signature" in r["auc"] and not trial.shuffled]
+    if aucs:
+        centers = list(aucs[0]["signature"])
+        leads = [f"{mean(a['shared_signature'][c] - a['signature'][c] for a in aucs):+.3f}" for c in centers]
+        print_table(["Lead of shared_signature", *centers], [[f"Over {len(aucs)} methods", *leads]])
 
 
 def print_ablations(results: Results) -> None:
@@ -74,6 +93,16 @@ def print_ablations(results: Results) -> None:
         if t.name in ABLATIONS and (t.method, t.seed) in aucs
     ]
     print_table(["Change", "network", "Against the whole method"], rows)
+
+
+def print_pairs(results: Results) -> None:
+    aucs = {(t.name, t.seed): mean_auc(result["auc"]["network"]) for t, result in results}
+    rows = [
+        [pair[0].name, str(pair[0].seed), *(f"{aucs[t.name, t.seed]:.3f}" for t in pair)]
+        for pair in PAIRS
+        if all((t.name, t.seed) in aucs for t in pair)
+    ]
+    print_table(["Method", "Seed", "Fast path", "Direct reading"], rows)
 
 
 def print_inverted(results: Results) -> None:
@@ -105,7 +134,9 @@ def main() -> None:
     arguments = parse_arguments(__doc__)
     results = run_trials("accuracy", plan(), arguments)
     print_methods(results)
+    print_shared_leads(results)
     print_ablations(results)
+    print_pairs(results)
     print_inverted(results)
     centers = load_centers(Trial("diameter", "local"), read_study(arguments.study), arguments.work)
     by_diameter = [auc(c.scored.labels, c.scored.clinical["diameter_mm"].to_numpy()) for _, c in centers]
