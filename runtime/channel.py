@@ -16,6 +16,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Any
 
 from fedmed.protocol.buffers import Buffer, filled
+from fedmed.protocol.errors import ErrorCode, FedmedError
 
 Note = dict[str, Any]
 Objects = dict[str, bytes]
@@ -53,7 +54,14 @@ class Channel:
 
 def channel_files() -> tuple[list[int], list[int]]:
     """Return the open files of a new channel's two ends."""
-    down, up = _lane_files(), _lane_files()
+    try:
+        down, up = _lane_files(), _lane_files()
+    except OSError as error:
+        raise FedmedError(
+            f"Cannot make the channel to Flower's process: {error.strerror}. If the temporary folder is full "
+            "or read-only, free some space or set TMPDIR to another. Then run the same command again.",
+            ErrorCode.DISK,
+        ) from error
     return [*down[0], *up[0]], [*up[1], *down[1]]
 
 
@@ -63,6 +71,8 @@ class _Lane:
     def __init__(self, socket_file: int, window_file: int) -> None:
         self._socket = socket.socket(fileno=socket_file)
         self._socket.set_inheritable(False)
+        # A step takes any time, whatever default timeout the program has given its sockets.
+        self._socket.setblocking(True)
         self._window = memoryview(mmap.mmap(window_file, WINDOW_BYTES))
         self._unread = self._window[:0]
         os.close(window_file)
@@ -125,11 +135,15 @@ class _Lane:
 
 def _lane_files() -> list[tuple[int, int]]:
     with _nameless_file() as window:
-        window.truncate(WINDOW_BYTES)
+        # On a full disk, the first write into a mapped hole would kill the process.
+        window.write(bytes(WINDOW_BYTES))
+        window.flush()
         return [(end.detach(), os.dup(window.fileno())) for end in socket.socketpair()]
 
 
 def _nameless_file() -> IO[bytes]:
     if sys.platform == "linux":
-        return os.fdopen(os.memfd_create("fedmed"), "r+b")
+        # A Python that was built for an old glibc has no such call, and a sandbox may forbid it.
+        with contextlib.suppress(AttributeError, OSError):
+            return os.fdopen(os.memfd_create("fedmed"), "r+b")
     return tempfile.TemporaryFile()

@@ -103,9 +103,14 @@ class SuperNode:
             self._parent.send({"notice": _describe_break(self._transfer)})
 
     def _listen_to_parent(self) -> None:
-        with contextlib.suppress(EOFError):
+        try:
             while True:
                 self._replies.put(self._parent.receive()[1])
+        except EOFError:
+            pass
+        except Exception:
+            # Such as a lack of memory. If only this thread ended, the parent would wait for ever.
+            traceback.print_exc()
         # ValueError is gRPC's answer on a channel that has just been closed.
         with contextlib.suppress(grpc.RpcError, ValueError):
             if connection := self._joined:

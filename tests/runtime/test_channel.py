@@ -1,9 +1,16 @@
+import errno
+import os
+import socket
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
+from fedmed.protocol.errors import FedmedError
 from fedmed.runtime.channel import WINDOW_BYTES, Channel, channel_files
+from fedmed.runtime.supernode import SuperNode
 from support.federation import passed
 
 DATA = np.random.default_rng(0).bytes(2 * WINDOW_BYTES + 5)
@@ -44,3 +51,40 @@ def test_a_note_outlasts_its_sender(ends):
     assert far.receive() == ({"problem": "last words"}, {})
     with pytest.raises(EOFError):
         far.receive()
+
+
+@pytest.mark.parametrize("memory_files", ["missing", "forbidden"])
+def test_a_channel_needs_no_memory_files(monkeypatch, request, memory_files):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    if memory_files == "forbidden":
+        monkeypatch.setattr(os, "memfd_create", Mock(side_effect=PermissionError), raising=False)
+    near, far, pool = request.getfixturevalue("ends")
+    pool.submit(near.send, {}, {"a": [DATA]})
+    assert far.receive() == ({}, {"a": DATA})
+
+
+def test_a_full_temporary_folder_is_one_clear_error_at_the_start(monkeypatch, tmp_path):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with (tmp_path / "window").open("w+b") as file:
+        # A full disk lets a file be made longer, but takes no bytes.
+        file.write = Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
+        monkeypatch.setattr(tempfile, "TemporaryFile", lambda: file)
+        with pytest.raises(FedmedError, match=r"No space left.*TMPDIR"):
+            channel_files()
+
+
+def test_a_program_s_default_timeout_for_sockets_does_not_end_a_channel(request):
+    socket.setdefaulttimeout(0)
+    try:
+        near, far, pool = request.getfixturevalue("ends")
+    finally:
+        socket.setdefaulttimeout(None)
+    pool.submit(near.send, {}, {"a": [DATA] * 4})
+    assert far.receive() == ({}, {"a": DATA * 4})
+
+
+def test_a_node_that_cannot_take_a_reply_ends_so_that_its_parent_does_not_wait_for_ever(monkeypatch, capsys):
+    monkeypatch.setattr(os, "_exit", Mock(side_effect=SystemExit))
+    with pytest.raises(SystemExit):
+        SuperNode(None, Mock(receive=Mock(side_effect=MemoryError)))._listen_to_parent()
+    assert "MemoryError" in capsys.readouterr().err
