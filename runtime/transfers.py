@@ -18,8 +18,8 @@ class Pace:
 
     def record(self, size: int, seconds: float) -> None:
         """Learn from a call that moved `size` bytes."""
-        if size < self.piece_bytes:
-            # The time of an object's short last piece is mostly latency.
+        if size <= self.piece_bytes // 2:
+            # A short piece's time is mostly latency. A nearly full one counts: no chunk fills the largest.
             return
         if seconds < _PIECE_SECONDS / 2:
             self.piece_bytes = min(2 * self.piece_bytes, _LARGEST_PIECE)

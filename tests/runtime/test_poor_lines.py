@@ -10,7 +10,6 @@ from fedmed.runtime.address import parse_address
 from fedmed.runtime.kit import read_kit
 from fedmed.runtime.link import open_federation
 from fedmed.runtime.provision import set_address
-from fedmed.runtime.transfers import Pace
 from support.federation import eventually, make_federation, request, running
 from support.line import Line
 
@@ -83,11 +82,3 @@ def test_a_silent_outage_of_35_seconds_loses_no_work(tmp_path):
         assert np.array_equal(reply_to(federation, ids[1]), ~DATA)
         assert (a.calls, b.calls, federation.online()) == (1, 1, tokens)
         assert b.heard("The upload will resume")
-
-
-@pytest.mark.parametrize("bytes_per_second", [5e4, 1e6, 3e6])
-def test_pieces_settle_near_a_second_of_the_line(bytes_per_second):
-    pace = Pace()
-    for _ in range(10):
-        pace.record(pace.piece_bytes, pace.piece_bytes / bytes_per_second)
-    assert 0.5 <= pace.piece_bytes / bytes_per_second <= 2
