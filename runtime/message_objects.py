@@ -76,8 +76,12 @@ def gather(objects: Objects) -> Parts:
 
     They come from the other party, so any exception may be raised.
     """
-    data = {name + _DATA: bodies_of(one, objects) for name, one in _of_type(objects, "Array").items()}
-    # An array may list one chunk many times, and so unfold to far more than was sent.
+    arrays, listed = _of_type(objects, "Array"), 0
+    # An array may list one chunk many times, and so unfold to far more parts and bytes than were sent.
+    for array in arrays.values():
+        if (listed := listed + len(names_in(array))) > MAX_OBJECTS:
+            raise Oversized
+    data = {name + _DATA: bodies_of(array, objects) for name, array in arrays.items()}
     unfolded = sum(len(body) for bodies in data.values() for body in bodies)
     _check_size([len(content) for content in objects.values()], unfolded)
     chunks = _of_type(objects, "ArrayChunk")

@@ -115,6 +115,18 @@ def test_an_array_that_would_unfold_past_the_limit_is_refused():
         inflate(objects)
 
 
+def test_arrays_that_list_too_many_chunks_are_refused_however_small_those_are():
+    objects = deflate(message(content([1])))
+    chunk = next(name for name, part in objects.items() if part.startswith(b"ArrayChunk"))
+    for shape in range(2):
+        listed = [0] * (message_objects.MAX_OBJECTS // 2)
+        body = json.dumps({"dtype": "uint8", "shape": [shape], "stype": "bytes", "arraychunk_ids": listed})
+        array = f"Array {chunk} {len(body)}\0{body}".encode()
+        objects = {get_object_id(array): array} | objects
+    with pytest.raises(Oversized):
+        gather(objects)
+
+
 @pytest.mark.parametrize("ending", ["collected", "late", "unfetched", "uncollected"])
 def test_nothing_is_left_in_memory(link, ending):
     request_id = post(link)
