@@ -44,7 +44,7 @@ def _write_piece(file: BinaryIO, piece: memoryview) -> None:
             written = os.write(file.fileno(), piece)
     except OSError as error:
         # This is how a file system says that it writes only through the cache.
-        if error.errno != errno.EINVAL:
+        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
             raise
     file.write(piece[written:])
     file.flush()

@@ -22,12 +22,13 @@ def failing(code):
 
 
 @pytest.mark.parametrize("size", [2 * PIECE_BYTES, len(DATA)])
-@pytest.mark.parametrize("disk", ["willing", "refusing", "short"])
+@pytest.mark.parametrize("disk", ["willing", "refusing", "unable", "short"])
 def test_a_large_file_is_whole(tmp_path, monkeypatch, size, disk):
     write = os.write
     writes = {
         "willing": write,
         "refusing": failing(errno.EINVAL),
+        "unable": failing(errno.EOPNOTSUPP),
         "short": lambda to, piece: write(to, piece[:4096]),
     }
     with monkeypatch.context() as patch:
