@@ -26,6 +26,8 @@ from fedmed.protocol.study import ClinicalSettings, Study
 from fedmed.strategies.study_file import parse_study, read_study
 
 FOLDS = 2
+# Of each class, so that a centre has the `minimum_group` of its policy.
+FEW_PATIENTS = 6
 PATIENTS_FILE = "patients.csv"
 
 Settings = Mapping[str, Any]
@@ -40,7 +42,7 @@ class Trial:
     seed: int = 4000
     # With a fold, that part of the training patients is scored, and the test patients are dropped unseen.
     fold: int | None = None
-    folds: int = 0  # for the product's own cross-validation over all patients
+    folds: int = 0  # for the product's own cross-validation over all patients, which is then all that counts
     pooled: bool = False
     inverted: tuple[str, ...] = ()  # centres whose training labels are turned over
     shuffled: bool = False  # labels that have nothing to do with the patients, as a check for leaks
@@ -137,6 +139,10 @@ def _vary(trial: Trial, center: str, patients: pd.DataFrame) -> pd.DataFrame:
         folds = StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(patients, patients.label)
         is_scored = np.isin(np.arange(len(patients)), list(folds)[trial.fold][1])
         patients = patients.assign(split=np.where(is_scored, "test", "train"))
+    if trial.folds:
+        # The product always trains on the main split too. The folds do not depend on it, so it is kept small.
+        is_early = patients.groupby("label").cumcount() < FEW_PATIENTS
+        patients = patients.assign(split=np.where(is_early, "train", "test"))
     if center in trial.inverted:
         patients = patients.assign(label=patients.label ^ (patients.split == "train").astype(int))
     return patients
