@@ -68,9 +68,11 @@ class PflsTrainer(Trainer[PflsSettings]):
     def state(self) -> Arrays:
         if not self.has_trained:
             return {}
+        # Otherwise the next round and the final network both take the shared weights in every layer.
+        is_read_again = self.settings.final_weights == "own" or not self.settings.restart_from_shared
         return (
             {"key_layers": np.array([name in self.key_layers for name in TAP_NAMES], np.uint8)}
-            | nest("network", weights_of(self.network))
+            | nest("network", weights_of(self.network) if is_read_again else {})
             | nest("rktm", self.rktm.state() if self.rktm else {})
         )
 
@@ -82,7 +84,8 @@ class PflsTrainer(Trainer[PflsSettings]):
             return
         self.has_trained = True
         self.key_layers = [TAP_NAMES[index] for index in np.flatnonzero(state["key_layers"])]
-        load_weights(self.network, group("network", state))
+        if network := group("network", state):
+            load_weights(self.network, network)
         if self.rktm and (transfer := group("rktm", state)):
             self.rktm.restore(transfer)
 

@@ -78,7 +78,15 @@ def test_which_layers_restart_from_the_shared_network(tmp_path, settings, person
     np.testing.assert_equal(weights_of(trainer.network), expected)
 
 
-@pytest.mark.parametrize("settings", [{"local_epochs": 2, "batch_size": 3}, {"preset": "paper"}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"local_epochs": 2, "batch_size": 3},
+        {"preset": "paper"},
+        {"final_weights": "own", "encoder": "tiny"},
+        {"restart_from_shared": False, "encoder": "tiny"},
+    ],
+)
 def test_a_restored_trainer_with_a_cold_cache_repeats_a_round_exactly(tmp_path, settings):
     rounds = pfls_rounds(tmp_path, **settings)
     rounds.play(1)
@@ -87,7 +95,14 @@ def test_a_restored_trainer_with_a_cold_cache_repeats_a_round_exactly(tmp_path, 
     # Round 5 comes back to the views that round 1 cached.
     first, second = (trainer.train(5, rounds.aggregator.download("A")) for trainer in (unbroken, restored))
     assert first.metrics == second.metrics
+    assert pack(first.arrays) == pack(second.arrays)
     assert pack(unbroken.state()) == pack(restored.state())
+
+
+def test_a_network_that_is_never_read_again_is_not_stored(tmp_path):
+    rounds = pfls_rounds(tmp_path, encoder="tiny")
+    rounds.play(1)
+    assert not group("network", rounds.trainers["A"].state())
 
 
 def test_the_final_state_is_smaller_and_gives_the_same_network(tmp_path):
