@@ -16,7 +16,7 @@ from filelock import FileLock
 from fedmed.protocol.arrays import Arrays, group, nest, pack
 from fedmed.protocol.base import Fingerprint, Name, Record
 from fedmed.protocol.errors import ErrorCode, FedmedError
-from fedmed.protocol.files import write_error
+from fedmed.protocol.files import sync_folder, write_error
 from fedmed.protocol.stored import DamagedFile, read_checkpoint, write_checkpoint
 
 # A budget is epsilon at this delta. A study with a larger delta is charged what its noise gives here.
@@ -84,6 +84,9 @@ class PrivacyBudget:
                 account = account.model_copy(update={"asked": account.asked | {step: asked}})
                 replies |= nest(str(step), compute())
                 write_checkpoint(file, account, replies)
+                # A forgotten reply would be drawn again, with new noise and at no cost.
+                sync_folder(self.folder)
+                sync_folder(self.folder.parent)
             elif account.asked[step] != asked:
                 raise _spent_already(
                     fit, "The server now asks for other sums, as it does when a centre changes"

@@ -9,6 +9,7 @@ from fedmed.client.state import CenterState
 from fedmed.protocol.arrays import Arrays, all_finite, group, nest, with_precision
 from fedmed.protocol.base import Record
 from fedmed.protocol.errors import ErrorCode, FedmedError
+from fedmed.protocol.files import remove_partial_files
 from fedmed.protocol.replies import Released, Trained
 from fedmed.protocol.requests import RunKey, Synthesize, Train
 from fedmed.protocol.stored import read_checkpoint, stored_checksum, write_checkpoint
@@ -123,6 +124,7 @@ def _write_state(state: CenterState, request: Train, arrays: Arrays) -> str:
     needed = {written, *(_checkpoint(folder, round_number) for round_number in request.run.accepted)}
     for path in set(folder.glob("round-*.safetensors")) - needed:
         path.unlink()
+    remove_partial_files(folder)
     return state.patients.keyed_digest(stored_checksum(written))
 
 

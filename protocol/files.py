@@ -42,6 +42,24 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
         raise write_error(path, error) from error
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Remove what a killed program was writing. Nothing else may be writing in `folder`."""
+    for path in folder.glob(".*.partial"):
+        path.unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    """Without this, a power cut can bring back the whole file that was there before a write."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise write_error(folder, error) from error
+
+
 def append_line(path: Path, line: str) -> None:
     """Add a line to a log. One that a crash or a full disk cut short is ended first."""
     try:

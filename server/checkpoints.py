@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from fedmed.protocol.arrays import Arrays
 from fedmed.protocol.base import Fingerprint, Record
+from fedmed.protocol.files import remove_partial_files
 from fedmed.protocol.fingerprint import fingerprint
 from fedmed.protocol.layout import ServerFolder
 from fedmed.protocol.partitions import Partition
@@ -97,6 +98,7 @@ class Checkpoints:
         write_checkpoint(self.folder / f"round-{len(history.rounds):05}.safetensors", history, state)
         for older in self._files()[:-2]:
             older.unlink()
+        remove_partial_files(self.folder)
 
     def drop_large_spare(self) -> None:
         """For a finished training. Some methods' checkpoints hold a network for each centre."""

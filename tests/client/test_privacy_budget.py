@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -26,6 +28,17 @@ def test_a_repeated_step_gets_the_stored_reply_and_costs_nothing(tmp_path):
     np.testing.assert_equal(again, first)
     assert not np.array_equal(first[0]["noisy"], first[1]["noisy"])
     assert PrivacyBudget(tmp_path, 3).spent() == 3
+
+
+def test_the_account_is_named_on_the_disk_before_a_reply_leaves(tmp_path, monkeypatch):
+    folder, synced = tmp_path / "privacy", {}
+
+    def note(descriptor):
+        synced[os.fstat(descriptor).st_ino] = len(list(folder.glob("[!.]*.safetensors")))
+
+    monkeypatch.setattr(os, "fsync", note)
+    PrivacyBudget(folder, 3).answer(fit_of("a"), 1, GIVEN, noise)
+    assert synced[folder.stat().st_ino] == synced[tmp_path.stat().st_ino] == 1
 
 
 def test_studies_add_up_until_the_budget_is_used(tmp_path):

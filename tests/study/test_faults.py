@@ -63,8 +63,11 @@ def test_a_truncated_checkpoint_costs_one_round(pair, unbroken, no_report, where
     crash_at(pair.set_up(**STATEFUL), "train", 3)
     (checkpoint,) = (pair.out / where).rglob("round-00002.safetensors")
     os.truncate(checkpoint, checkpoint.stat().st_size // 2)
+    # What a kill in the middle of the next write leaves behind.
+    checkpoint.with_name(".round-00003.safetensors.0123abcd.partial").write_bytes(b"half")
     pair.forget_replies()
     pair.run()
+    assert list(pair.out.rglob("*.partial")) == []
     assert trained_rounds(pair) == [2, 3]
     assert "damaged" in pair.events("damaged")[0]["text"]
     kept = sorted(file.stem for file in pair.kit("B").root.rglob("round-*.safetensors"))
