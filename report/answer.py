@@ -3,6 +3,7 @@
 from fedmed.evaluation.comparisons import own_kind
 from fedmed.evaluation.pooling import Pooled
 from fedmed.protocol.base import NO_METHOD
+from fedmed.protocol.frozen import FROZEN
 from fedmed.protocol.results import StudyResults
 from fedmed.protocol.statistics import LOCAL_METHOD
 from fedmed.report import cells
@@ -127,9 +128,14 @@ def on_federating(findings: Findings) -> str:
     }[verdict_of(pooled)]
     federated, alone = map(findings.the, pair)
     where = "at the training centres, " if findings.role == "external" else ""
+    mixed = (
+        " Only the second model has a trained network, so the difference is not from federating alone."
+        if pair[0][0] == FROZEN
+        else ""
+    )
     return (
         f"{verdict}: {where}the test {findings.terms.measure} of {federated} minus that of {alone} was "
-        f"{difference_text(pooled)}."
+        f"{difference_text(pooled)}.{mixed}"
     )
 
 

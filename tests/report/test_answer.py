@@ -2,7 +2,9 @@ import re
 
 import pytest
 
+from fedmed.report.answer import on_federating
 from fedmed.report.build import headline
+from fedmed.report.findings import Findings
 from support.results import make_results, make_study
 
 FIVE = dict.fromkeys("ABCDE", 150)
@@ -80,6 +82,13 @@ def test_external_centres_and_further_splits_do_not_enter_the_pool():
 @pytest.mark.parametrize(("methods", "fix"), [(["fedavg"], 'add "local"'), (["local"], "add a federated")])
 def test_without_both_sides_the_answer_says_what_to_add(methods, fix):
     assert fix in answer(1, 2, methods=methods)[2]
+
+
+@pytest.mark.parametrize(("primary", "is_mixed"), [("frozen", True), ("fedavg", False)])
+def test_a_lead_of_frozen_over_local_is_not_put_down_to_federating_alone(primary, is_mixed):
+    analysis = {"primary_method": primary, "cross_center_methods": []}
+    results = make_results(make_study(methods=["local", "fedavg", "frozen"], analysis=analysis), FIVE)
+    assert ("not from federating alone" in on_federating(Findings(results))) == is_mixed
 
 
 def test_federating_is_judged_on_the_primary_method_even_if_another_did_better():

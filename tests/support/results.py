@@ -13,6 +13,7 @@ from fedmed.evaluation.center import Scored, analyse_center, analyse_visitor, de
 from fedmed.protocol.base import NO_METHOD
 from fedmed.protocol.diagnostics import Matrix, RoundDiagnostics
 from fedmed.protocol.fingerprint import derive_seed, fingerprint
+from fedmed.protocol.frozen import FROZEN
 from fedmed.protocol.results import (
     Agreement,
     CenterInfo,
@@ -62,7 +63,10 @@ def make_results(
             for name, size in centers.items()
         ],
         trainings=[
-            _training(study, method, repeat, training) for repeat in repeats for method in study.methods
+            _training(study, method, repeat, training)
+            for repeat in repeats
+            for method in study.methods
+            if method != FROZEN
         ],
         results=[
             _own(study, name, repeat, s, skill, minimum_cell)
@@ -97,6 +101,8 @@ def _scored(samples, method, model, skill, *seed):
 
 
 def _models(study, method, external=False):
+    if method == FROZEN:
+        return ["shared_signature"]
     shared = ["shared_signature"] if settings_of(study, method).has_shared_network else []
     if external:
         return ["network", *shared] if shared else []
