@@ -23,7 +23,8 @@ class ResNet18(ResNet, Encoder):
         quicken_small_maps(self)
 
     def stem(self, images: Tensor) -> Tensor:
-        for name in ("conv1", "bn1", "relu", "maxpool"):
+        # Pooling before the ReLU gives the same numbers, and leaves it a quarter of the pixels.
+        for name in ("conv1", "bn1", "maxpool", "relu"):
             images = self.get_submodule(name)(images)
         return images
 
