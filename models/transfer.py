@@ -30,9 +30,13 @@ class Projections(nn.ModuleList):
         errors = []
         for project, tap in zip(self, taps, strict=True):
             # Averaging commutes with a 1x1 convolution, and is cheaper first.
-            projected = project(shrink(tap, teacher_maps.shape[-1]))
-            difference = projected - shrink(teacher_maps, tap.shape[-1])
-            errors.append((difference * difference).sum((2, 3)) / difference.shape[-1] ** 2)
+            pixels = shrink(tap, teacher_maps.shape[-1]).permute(0, 2, 3, 1)
+            # On a CPU the matrix product is quicker than the convolution that it equals.
+            projected = nn.functional.linear(pixels, project.weight.flatten(1), project.bias)
+            target = shrink(teacher_maps, tap.shape[-1]).permute(0, 2, 3, 1)
+            # A bfloat16 projection is rounded already, and so is the gradient that reaches it.
+            difference = projected - target.to(projected.dtype)
+            errors.append((difference * difference).sum((1, 2)).to(target.dtype) / target.shape[1] ** 2)
         return torch.stack(errors, dim=1).unflatten(2, (TEACHER_MAPS, -1))
 
 

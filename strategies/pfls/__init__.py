@@ -11,6 +11,7 @@ from fedmed.strategies.settings import PersonalSettings
 
 class PflsSettings(PersonalSettings):
     title = "PFLS"
+    revision = PersonalSettings.revision + 1
     summary = (
         "Each centre trained a personal network in two stages per round: it matched DINOv2's feature maps "
         "under meta-learned weights (RKTM), then, with its key layers frozen, distilled the centres' "

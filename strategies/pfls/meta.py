@@ -4,18 +4,17 @@ Each form returns a scalar whose gradient with respect to `weights` is that meta
 steps are plain SGD on copies, so the student stays as it was.
 """
 
-import warnings
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd import forward_ad
 from torch.func import functional_call
 
-from fedmed.models.batch_norm import batch_norms, statistics_untouched
+from fedmed.models.batch_norm import statistics_untouched
+from fedmed.models.forward_mode import dual_parameters
 from fedmed.models.transfer import Student
 from fedmed.strategies.batches import Batch
 
@@ -82,17 +81,5 @@ def one_step(trial: Trial, weights: Tensor) -> Tensor:
 @torch.no_grad()
 def change_of_errors(trial: Trial, parameters: Parameters, direction: Parameters) -> Tensor:
     """The derivative of every error along `direction`."""
-    with ExitStack() as stack, forward_ad.dual_level():
-        for norm in batch_norms(trial.student):
-            stack.enter_context(norm.register_forward_hook(_tangent_in_same_precision))
-        with warnings.catch_warnings():
-            # Torch loads its forward-mode rules through a part of itself that it has deprecated.
-            warnings.filterwarnings("ignore", ".*torch.jit.script")
-            duals = {name: forward_ad.make_dual(value, direction[name]) for name, value in parameters.items()}
+    with dual_parameters(trial.student, parameters, direction) as duals:
         return cast(Tensor, forward_ad.unpack_dual(trial.errors(duals)).tangent)
-
-
-def _tangent_in_same_precision(norm: nn.Module, inputs: object, output: Tensor) -> Tensor:
-    """BatchNorm gives a bfloat16 map a float32 tangent, which the next convolution would refuse."""
-    value, tangent = forward_ad.unpack_dual(output)
-    return forward_ad.make_dual(value, cast(Tensor, tangent).to(value.dtype))

@@ -34,6 +34,21 @@ def test_errors_match_a_pair_by_pair_derivation():
         np.testing.assert_allclose(errors[:, n, m], (difference**2).mean((2, 3)), rtol=1e-3, atol=1e-6)
 
 
+def test_bfloat16_keeps_the_errors_and_their_gradient():
+    with seeded(0):
+        projections = Projections(WIDTH)
+        taps = [torch.randn(4, c, 4, 4) for c in ResNet18.tap_channels]
+        teacher = torch.randn(4, 4 * WIDTH, 4, 4) + 3
+    found = []
+    for is_mixed in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_mixed):
+            errors = projections(taps, teacher)
+        assert errors.dtype == torch.float32
+        found.append((errors, *torch.autograd.grad(errors.sum(), list(projections.parameters()))))
+    for exact, mixed in zip(*found, strict=True):
+        assert (mixed - exact).norm() < 0.01 * exact.norm()
+
+
 def test_at_first_all_channels_and_pairs_count_the_same():
     weights = TransferWeights(WIDTH)(torch.linspace(-9, 9, 96).view(2, 4 * WIDTH, 2, 2))
     torch.testing.assert_close(weights, torch.full((2, 5, 4, WIDTH), 1 / WIDTH))
