@@ -120,7 +120,7 @@ def run_trial(trial: Trial, study_file: Path, work: Path) -> dict[str, Any]:
                 aucs.setdefault(name, {})[center] = auc(own.label.to_numpy(), own.score.to_numpy())
     matrices = results.trainings[0].rounds[-1].exhibits.matrices if results.trainings else ()
     return {
-        "auc": aucs,
+        "auc": {} if trial.folds else aucs,  # beside folds, the main split is too small to count
         "cv": {model: own.score.to_dict() for model, own in scores.query("split == 'cv'").groupby("model")},
         "matrices": [matrix.model_dump() for matrix in matrices],
     }
