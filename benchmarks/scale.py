@@ -62,15 +62,15 @@ def watch_simulation(folder: Path, centers: int, rounds: int) -> dict[str, Any]:
         time.sleep(0.25)
         with suppress(psutil.Error, FileNotFoundError, json.JSONDecodeError):
             under_way = len(_round_events(folder)) + 1
-            families = {
-                " ".join(child.cmdline()): _family_megabytes(child) for child in simulation.children()
-            }
-            all_together = max(all_together, sum(families.values()))
-            for mark, peak in peaks.items():
-                megabytes = sum(used for line, used in families.items() if mark in line)
-                peak[under_way] = max(peak.get(under_way, 0), megabytes)
+            all_together = max(all_together, _family_megabytes(simulation))
+            for process in simulation.children(recursive=True):
+                for mark, peak in peaks.items():
+                    if mark in " ".join(process.cmdline()):
+                        peak[under_way] = max(peak.get(under_way, 0), _family_megabytes(process))
     if simulation.returncode:
         sys.exit("The simulation failed.")
+    if unseen := [mark for mark, peak in peaks.items() if not peak]:
+        sys.exit(f"No process had {unseen[0]!r} in its command, so its memory is not known.")
     events = _round_events(folder)
     server, client = (
         [
