@@ -3,7 +3,8 @@
 Tensors over pairs are (B, student map, teacher map, teacher channel).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +29,7 @@ class Projections(nn.ModuleList):
     def forward(self, taps: list[Tensor], teacher_maps: Tensor) -> Tensor:
         """Each pair's squared error per channel, averaged over the coarser of its two grids."""
         errors = []
-        for project, tap in zip(self, taps, strict=True):
+        for project, tap in zip(cast(Iterable[nn.Conv2d], self), taps, strict=True):
             # Averaging commutes with a 1x1 convolution, and is cheaper first.
             pixels = shrink(tap, teacher_maps.shape[-1]).permute(0, 2, 3, 1)
             # On a CPU the matrix product is quicker than the convolution that it equals.
